@@ -1,0 +1,64 @@
+"""A conversation's history as it is stored: one JSON entry per message, the same for every provider.
+
+Entries are only ever appended. A model entry with calls is always followed at once by one results entry, in call
+order. Any entry but results may follow a results entry, and user entries may follow each other.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class TextPart(TypedDict):
+    text: str
+
+
+class MediaPart(TypedDict):
+    mime_type: str
+    data: str  # Standard base64.
+
+
+class UserEntry(TypedDict):
+    role: Literal["user"]
+    weight: int  # What it counts for against the history budget. The store reads it, so it comes second.
+    parts: list[TextPart | MediaPart]
+
+
+class NoteEntry(TypedDict):
+    """Offpath's own words to the model. They are sent in the user's role, but the user did not write them."""
+
+    role: Literal["note"]
+    text: str
+
+
+class RequestedCall(TypedDict):
+    name: str
+    arguments: Any  # An object, unless the model sent something else; text that is not JSON stays a string.
+    id: NotRequired[str]  # The provider's id. It may be missing, and may repeat.
+
+
+class Native(TypedDict):
+    """The reply as its provider sent it, to be sent back unchanged to the same model."""
+
+    model: str  # As OFFPATH_MODEL.
+    content: Any
+
+
+class ModelEntry(TypedDict):
+    role: Literal["model"]
+    text: str
+    calls: list[RequestedCall]
+    native: NotRequired[Native]  # Missing in messages brought in from elsewhere.
+
+
+class Result(TypedDict, total=False):
+    """One of the two."""
+
+    output: Any
+    error: dict[str, str]  # {code, message}
+
+
+class ResultsEntry(TypedDict):
+    role: Literal["results"]
+    results: list[Result]
+
+
+Entry = UserEntry | NoteEntry | ModelEntry | ResultsEntry

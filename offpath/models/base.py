@@ -1,0 +1,53 @@
+"""The small interface behind which each provider sits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from offpath.history import ModelEntry
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """A tool as the model sees it. Compared by identity, so that an adapter can cache its wire form."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Prompt(NamedTuple):
+    system: str | None
+    history: Sequence[str]  # Entries as stored: see offpath.history. It never ends with a model entry.
+    tools: Sequence[Declaration]
+    answer_now: bool  # The model may not call a tool.
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 0
+    output_tokens: int = 0  # Thinking included.
+
+
+class Reply(NamedTuple):
+    entry: ModelEntry  # Holds text, calls or both; never neither.
+    usage: Usage
+    cut_off: str | None = None  # Why the text stops short, if it does. Such a reply holds no calls.
+
+
+@dataclass
+class ModelError(Exception):
+    """A step gave no usable reply. The message names the cause, and may reach the client but not the log."""
+
+    code: str
+    message: str
+    retryable: bool = False
+    retry_after: float | None = None
+    input_at_fault: bool = False  # The same messages would be refused again.
+    usage: Usage = Usage()  # noqa: RUF009
+
+
+class Model(Protocol):
+    async def step(self, prompt: Prompt, on_text: Callable[[str], None] | None = None) -> Reply:
+        """Ask once, streaming if `on_text` is given. Raises ModelError; retrying is the caller's job."""
+
+    async def aclose(self) -> None: ...
