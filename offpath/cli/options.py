@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from offpath.settings import Settings
+
+LOOPBACK = "127.0.0.1"
+API_PORT = 8000
+FLOWER_PORT = 5555
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Tools = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SPEC", help="A file or dotted module with tools. May repeat. Replaces OFFPATH_TOOLS."),
+]
+Mcp = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="A JSON file of mcpServers. May repeat. Replaces OFFPATH_MCP."),
+]
+
+
+def settings_with(**options: object) -> "Settings":
+    """Read the settings. An option that was given replaces its variable."""
+    from offpath.settings import load_settings
+
+    return load_settings(**{name: value for name, value in options.items() if value})

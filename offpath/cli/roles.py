@@ -1,0 +1,39 @@
+"""One role a process: for containers, for more machines, and as the children of `offpath up`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from offpath.errors import SetupError
+
+from .options import API_PORT, LOOPBACK, Host, Mcp, Port, Tools, settings_with
+
+if TYPE_CHECKING:
+    from offpath.settings import Settings
+
+Queues = Annotated[str, typer.Option(metavar="NAMES", help="The queues to take calls from, comma-separated.")]
+
+
+def api(host: Host = LOOPBACK, port: Port = API_PORT, tools: Tools = None, mcp: Mcp = None) -> None:
+    """Serve the HTTP API."""
+    settings = _role_settings(tools=tools, mcp=mcp)
+    import_module("offpath.api.server").serve(settings, host, port)
+
+
+def worker(queues: Queues = "default", tools: Tools = None, mcp: Mcp = None) -> None:
+    """Run model steps, calls and deliveries."""
+    names = [name.strip() for name in queues.split(",") if name.strip()]
+    if not names:
+        raise SetupError("--queues names no queue. Leave it out to serve the default one.")
+    settings = _role_settings(tools=tools, mcp=mcp)
+    import_module("offpath.workers.main").run(settings, names)
+
+
+def _role_settings(**options: object) -> "Settings":
+    settings = settings_with(**options)
+    if not settings.redis_url:
+        raise SetupError(
+            "Set OFFPATH_REDIS_URL, such as redis://localhost:6379, or use `offpath up` to start a server."
+        )
+    return settings
