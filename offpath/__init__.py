@@ -1,0 +1,20 @@
+"""Offpath runs the function calls a model asks for, off the request path."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from offpath.toolkit.context import Context
+    from offpath.toolkit.grounding import Grounded
+    from offpath.toolkit.marks import before_call, lifespan, tool
+    from offpath.toolkit.signals import Defer, Retry, ToolError
+
+__all__ = ["Context", "Defer", "Grounded", "Retry", "ToolError", "before_call", "lifespan", "tool"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # On first use, so that the command line starts without Pydantic.
+        if name not in __all__:
+            raise AttributeError(f"module 'offpath' has no attribute {name!r}")
+        return getattr(import_module("offpath.toolkit"), name)

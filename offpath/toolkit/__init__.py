@@ -1,0 +1,35 @@
+"""Defining, checking and running tools. Nothing here knows of Redis or Celery."""
+
+from offpath.toolkit.context import Context
+from offpath.toolkit.grounding import Grounded, ungrounded, ungrounded_error
+from offpath.toolkit.loading import load_toolbox
+from offpath.toolkit.marks import before_call, lifespan, tool
+from offpath.toolkit.outcome import Outcome, told_result
+from offpath.toolkit.outside import ClientTool, client_tool
+from offpath.toolkit.runner import Runner
+from offpath.toolkit.signals import Defer, Rejected, Retry, ToolError
+from offpath.toolkit.tool import Tool
+from offpath.toolkit.toolbox import CallRequest, Toolbox
+
+__all__ = [
+    "CallRequest",
+    "ClientTool",
+    "Context",
+    "Defer",
+    "Grounded",
+    "Outcome",
+    "Rejected",
+    "Retry",
+    "Runner",
+    "Tool",
+    "ToolError",
+    "Toolbox",
+    "before_call",
+    "client_tool",
+    "lifespan",
+    "load_toolbox",
+    "told_result",
+    "tool",
+    "ungrounded",
+    "ungrounded_error",
+]

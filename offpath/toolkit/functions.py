@@ -1,0 +1,140 @@
+"""A Python function as a tool: hints and docstring in, declaration and validator out."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from offpath import jsontext
+from offpath.models.base import Declaration
+from offpath.toolkit.context import Context
+from offpath.toolkit.grounded_fields import marked_values, mentions_grounded
+from offpath.toolkit.options import Options
+from offpath.toolkit.outcome import log_fault
+from offpath.toolkit.shapes import Shape, require_object
+from offpath.toolkit.signals import invalid_arguments
+from offpath.toolkit.text import path_text
+from offpath.toolkit.tool import Tool
+
+
+class FunctionTool(Tool):
+    def __init__(self, function: Callable[..., Any], options: Options, origin: str) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ValueError("it is a generator; return the result, and report on the way with ctx.progress()")
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        summary, described = _read_docstring(function)
+        description = (options.description or summary).strip()
+        if not description:
+            raise ValueError("it has no description; write a docstring that tells the model what it does")
+        hints, self._context_names = _read_signature(function)
+        self._names = list(hints)
+        self._model, schema = _arguments_model(hints)
+        for name, property_ in schema["properties"].items():
+            if described.get(name):
+                property_.setdefault("description", described[name])
+        self._shape = Shape([schema], schema)
+        self._any_grounded = mentions_grounded(self._model)
+        name = getattr(function, "__name__", "") if options.name is None else options.name
+        super().__init__(Declaration(name, description, schema), options, origin)
+
+    def validate(self, arguments: Any) -> dict[str, Any]:
+        problems: list[tuple[str, str]] = []
+        tidied = self._shape.tidy(require_object(arguments), (), problems)
+        try:
+            values = self._model.model_validate_json(jsontext.dumps(tidied)).__dict__.values()
+        except ValidationError as error:
+            known = {place for place, _ in problems}
+            found = (_problem(fault, tidied) for fault in error.errors(include_url=False, include_input=False))
+            problems += [problem for problem in dict.fromkeys(found) if problem[0] not in known]
+        except BaseException as error:
+            log_fault(f"A validator of {self.name}", error)
+            problems.append(("", "they could not be checked, so a value is probably not of the expected form"))
+        if problems:
+            raise invalid_arguments(problems)
+        return dict(zip(self._names, values, strict=True))
+
+    def grounded(self, validated: dict[str, Any]) -> list[tuple[str, Any]]:
+        if not self._any_grounded:
+            return []
+        return list(marked_values(zip(self._names, self._model.model_fields.values(), strict=True), validated))
+
+    def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
+        return self.function(**validated, **dict.fromkeys(self._context_names, ctx))
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat names, and would cost tokens in every step."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    parsed = docstring_parser.parse(inspect.getdoc(function) or "")
+    described = {
+        name.strip(): " ".join((parameter.description or "").split())
+        for parameter in parsed.params
+        for name in parameter.arg_name.split(",")
+    }
+    return parsed.description or "", described
+
+
+def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:
+    """The hint of each argument, with its default folded in, and the names of those that take the context."""
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    hints, context_names = {}, []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"its parameter {name!r} is variadic or positional-only; a model sends arguments by name")
+        if parameter.annotation is parameter.empty:
+            raise ValueError(f"its parameter {name!r} has no type hint")
+        try:
+            # One at a time, so that a return hint imported only for type checkers does no harm.
+            holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
+            hint = typing.get_type_hints(holder, scope, scope, include_extras=True)[name]
+        except Exception as error:
+            raise ValueError(f"the type hint of {name!r} does not resolve: {error}") from None
+        if _is_context(hint):
+            context_names.append(name)
+        elif parameter.default is parameter.empty:
+            hints[name] = (Annotated[hint, Field(alias=name)], ...)
+        elif isinstance(parameter.default, FieldInfo):
+            hints[name] = Annotated[hint, parameter.default, Field(alias=name)]
+        else:
+            hints[name] = (Annotated[hint, Field(alias=name)], parameter.default)
+    return hints, context_names
+
+
+def _is_context(hint: Any) -> bool:
+    return hint is Context or any(map(_is_context, typing.get_args(hint)))
+
+
+def _arguments_model(hints: dict[str, Any]) -> tuple[type[BaseModel], dict[str, Any]]:
+    # Numbered fields with aliases, since an argument may be called `schema`, `copy` or `_id`.
+    fields: dict[str, Any] = {f"field_{index}": hint for index, hint in enumerate(hints.values())}
+    try:
+        model = create_model("Arguments", __config__=ConfigDict(allow_inf_nan=False), **fields)
+        schema = model.model_json_schema(schema_generator=_Untitled)
+    except PydanticUserError as error:
+        raise ValueError(f"a type hint has no JSON form: {error.message.split('. ')[0]}") from None
+    for part in (schema, *schema.get("$defs", {}).values()):
+        part.pop("title", None)
+    return model, schema | {"additionalProperties": False}
+
+
+def _problem(fault: Any, arguments: Any) -> tuple[str, str]:
+    """Pydantic's path also names the branches of unions, which mean nothing to the model."""
+    path, value, missing = [], arguments, fault["type"] == "missing"
+    for step in fault["loc"][:-1] if missing else fault["loc"]:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and step in range(len(value))):
+            path.append(step)
+            value = value[step]
+    if missing:
+        return path_text([*path, fault["loc"][-1]]), "it is required"
+    return path_text(path), fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")

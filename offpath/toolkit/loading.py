@@ -1,0 +1,135 @@
+"""Imports the operator's files and gathers what they define."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from offpath.errors import SetupError
+from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.marks import Mark, mark_of, place_of
+from offpath.toolkit.options import Options, checked
+from offpath.toolkit.text import message_of
+from offpath.toolkit.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from offpath.settings import Settings
+
+
+def load_toolbox(settings: "Settings") -> Toolbox:
+    """Raises SetupError. Call it before any event loop runs in this thread."""
+    toolbox = Toolbox()
+    seen: set[int] = set()
+    for spec in dict.fromkeys(settings.tools):
+        if spec.endswith(".json"):
+            importlib.import_module("offpath.tools.http_source").load(Path(spec), toolbox, settings)
+            continue
+        marked = [(value, mark) for value in list(vars(_import(spec)).values()) if (mark := mark_of(value))]
+        if not marked:
+            raise SetupError(f"{spec} defines no tools. Put @tool on a function there, or import one by name.")
+        for function, mark in marked:
+            if id(function) not in seen:  # One file may import a tool from another.
+                seen.add(id(function))
+                _add(toolbox, function, mark)
+    for path in dict.fromkeys(settings.mcp):
+        if not importlib.util.find_spec("mcp"):
+            raise SetupError("MCP servers need an extra: pip install 'offpath[mcp]'")
+        importlib.import_module("offpath.tools.mcp_source").load(Path(path), toolbox, settings)
+    return toolbox
+
+
+def describe_fault(error: BaseException) -> str:
+    """A start-up exception in a line, with the place in the operator's own code that led to it."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    ours = str(Path(__file__).parent)
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
+    ]
+    libraries = ("site-packages", "dist-packages", str(Path(traceback.__file__).parent))
+    own = [frame for frame in frames if not any(part in frame.filename for part in libraries)]
+    place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
+    kind = "" if isinstance(error, SetupError) else f"{type(error).__name__}: "
+    return f"{place}{kind}{message_of(error)}"
+
+
+def _add(toolbox: Toolbox, function: Callable[..., Any], mark: Mark) -> None:
+    place = place_of(function)
+    try:
+        if mark.hides:
+            raise ValueError(f"it is defined twice, first in {place_of(mark.hides)}; rename one")
+        if mark.role == "tool":
+            toolbox.add(FunctionTool(function, checked(Options, mark.options), place))
+        elif mark.role == "before_call":
+            _check_parameters(function, 1, "it must take one parameter, the request")
+            toolbox.hooks.append(function)
+        else:
+            _check_parameters(function, 0, "it must take no parameters")
+            inner = inspect.unwrap(function)
+            if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
+                raise ValueError("it must be a generator that yields once")
+            toolbox.lifespans.append(function)
+    except (ValueError, TypeError, NameError) as error:
+        name = mark.options.get("name") or getattr(function, "__name__", "")
+        raise SetupError(f"@{mark.role} {name} ({place}): {error}") from None
+
+
+def _check_parameters(function: Callable[..., Any], count: int, fault: str) -> None:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        raise ValueError(fault) from None
+
+
+def _import(spec: str) -> ModuleType:
+    is_file = spec.endswith(".py") or not all(part.isidentifier() for part in spec.split("."))
+    path = Path(spec).expanduser().resolve()
+    if is_file and path.is_dir():
+        path /= "__init__.py"
+    if is_file and not (path.is_file() and path.suffix == ".py"):
+        raise SetupError(f"There is no Python file at {path}. Give a .py file, a .json file or a dotted module.")
+    try:
+        if is_file:
+            return _import_file(path)
+        _search_in(Path.cwd())
+        return importlib.import_module(spec)
+    except (Exception, SystemExit) as error:
+        raise SetupError(f"Could not load the tools in {spec}: {describe_fault(error)}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that its neighbours would import it by, so that it runs only once."""
+    top = path.parent if path.name == "__init__.py" else path
+    while (top.parent / "__init__.py").exists() and top.parent.name.isidentifier():
+        top = top.parent
+    for folder in (top.parent, path.parent, Path.cwd()):
+        _search_in(folder)
+    found = importlib.util.find_spec(top.stem) if top.stem.isidentifier() and top.stem != "__main__" else None
+    if found and found.origin and Path(found.origin).resolve() in (top, top / "__init__.py"):
+        dotted = ".".join(path.relative_to(top.parent).with_suffix("").parts)
+        return importlib.import_module(dotted.removesuffix(".__init__"))
+    # Its name belongs to another module, as with email.py, or cannot be imported, as with my-tools.py.
+    name = "offpath_tools_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_in(folder: Path) -> None:
+    # Last, so that a file there cannot take the place of a library that Offpath imports later.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()

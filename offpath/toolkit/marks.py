@@ -1,0 +1,85 @@
+"""The decorators. They only mark a function: it is examined when its module has loaded and every hint resolves."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
+
+from offpath.errors import SetupError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Role = Literal["tool", "lifespan", "before_call"]
+_ATTRIBUTE = "__offpath__"
+
+
+class ToolOptions(TypedDict, total=False):
+    """docs/tools.md describes each option."""
+
+    name: str
+    description: str
+    timeout: float
+    retries: int
+    idempotent: bool
+    concurrency: int | None
+    rate: str | None
+    queue: str
+    chat: bool
+    isolate: bool
+    approval: bool | Callable[..., object]
+    approver: Literal["operator", "user"]
+    wait_timeout: float | None
+    status: str | Callable[..., str | None] | None
+
+
+class Mark(NamedTuple):
+    role: Role
+    options: ToolOptions
+    hides: Callable[..., Any] | None  # A marked function of the same name, earlier in the same file.
+
+
+@overload
+def tool(function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+def tool(function: F | None = None, /, **options: Unpack[ToolOptions]) -> F | Callable[[F], F]:
+    """Let the model request this function. Its type hints and docstring become the declaration."""
+    if function is None:
+        return lambda function: _marked(function, "tool", options)
+    return _marked(function, "tool", options)
+
+
+def lifespan(function: F) -> F:
+    """Run this generator around each worker's life. What it yields is `ctx.state`."""
+    return _marked(function, "lifespan", {})
+
+
+def before_call(function: F) -> F:
+    """Show this function every request before it runs. It refuses one by raising ToolError."""
+    return _marked(function, "before_call", {})
+
+
+def mark_of(value: object) -> Mark | None:
+    # Statically, since a module may hold lazy proxies that act on any attribute access.
+    mark: Mark | None = inspect.getattr_static(value, _ATTRIBUTE, None)
+    return mark
+
+
+def place_of(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
+
+
+def _marked(function: F, role: Role, options: ToolOptions) -> F:
+    if not callable(function) or inspect.isclass(function):
+        raise SetupError(f"@{role} goes on a function, and takes options only by keyword")
+    if mark_of(function) or not inspect.isfunction(function):
+        # A bound method takes no attribute, and a function may be offered twice under different names.
+        function = cast(F, functools.update_wrapper(functools.partial(function), function))
+    setattr(function, _ATTRIBUTE, Mark(role, options, _hidden_by(function)))
+    return function
+
+
+def _hidden_by(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    inner = inspect.unwrap(function)
+    earlier: Any = getattr(inner, "__globals__", {}).get(getattr(inner, "__qualname__", None))
+    return earlier if mark_of(earlier) and place_of(earlier) != place_of(function) else None

@@ -1,0 +1,52 @@
+"""A tool's options, checked in the same way whether they come from `@tool` or from a JSON file."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from offpath.toolkit.text import one_line, path_text
+
+M = TypeVar("M", bound=BaseModel)
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+    name: str | None = None
+    description: str | None = None
+    timeout: Seconds = 300
+    retries: int = Field(0, ge=0)
+    idempotent: bool = False
+    concurrency: int | None = Field(None, gt=0)
+    rate: str | None = None
+    queue: str = Field("default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    chat: bool = True
+    isolate: bool = False
+    approval: bool | Callable[..., object] = False
+    approver: Literal["operator", "user"] = "operator"
+    wait_timeout: Seconds | None = None
+    status: str | Callable[..., object] | None = None
+
+
+def checked(model: type[M], values: Mapping[str, Any]) -> M:
+    """Raises a ValueError that names each bad option but never shows its value."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        faults = (
+            f"{path_text(fault['loc'])}: " + ("no such option" if fault["type"] == "extra_forbidden" else fault["msg"])
+            for fault in error.errors()
+        )
+        raise ValueError("; ".join(faults).removeprefix(": ")) from None
+
+
+def check_name(name: str) -> None:
+    """The names that every provider accepts."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+        raise ValueError(
+            f"{one_line(name, 80)!r} cannot be a tool's name: use up to 64 ASCII letters, digits, '_' or '-', "
+            "beginning with a letter or '_'"
+        )

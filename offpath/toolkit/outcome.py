@@ -1,0 +1,80 @@
+"""How one attempt ended: whatever a tool returns or raises becomes an Outcome."""
+
+import logging
+import traceback
+from typing import Any, Literal, NamedTuple
+
+from offpath import jsontext
+from offpath.toolkit.signals import Defer, Retry, ToolError
+from offpath.toolkit.text import clip, message_of
+
+MAX_MESSAGE_CHARS = 4000
+log = logging.getLogger("offpath.tools")
+
+
+class Outcome(NamedTuple):
+    status: Literal["succeeded", "failed", "retry", "deferred", "crashed"]
+    result: bytes | None = None  # JSON.
+    error: dict[str, str] | None = None  # {code, message}, for the call's record.
+    told: str | None = None  # What the model gets in place of a message that is not meant for it.
+    delay: float | None = None  # Retry's `after`, or Defer's `timeout`.
+
+
+def failure(code: str, message: str, told: str | None = None) -> Outcome:
+    return Outcome("failed", error={"code": code, "message": clip(message, MAX_MESSAGE_CHARS)}, told=told)
+
+
+def returned(value: Any, max_bytes: int) -> Outcome:
+    try:
+        result = jsontext.dumps(value)
+        if len(result) > max_bytes:
+            size = f"{len(result):,} bytes, over the limit of {max_bytes:,} (OFFPATH_MAX_RESULT_BYTES)"
+            return failure("result_too_large", f"The tool ran, but its result is {size}.")
+        plain = jsontext.loads_bounded(result)
+    except BaseException as error:  # Serialisers are the tool's code too.
+        told = "The tool ran, but its result could not be stored as JSON"
+        return failure("invalid_result", f"{told}: {message_of(error)}", told + ".")
+    if isinstance(plain, dict) and len(plain) == 1 and (reason := plain.get("error")) is not None:
+        return failure("tool_error", reason if isinstance(reason, str) else jsontext.dumps(reason).decode())
+    return Outcome("succeeded", result)
+
+
+def raised(name: str, error: BaseException) -> Outcome:
+    error = sole_cause(error)
+    if isinstance(error, Defer):
+        return Outcome("deferred", delay=error.timeout)
+    message = message_of(error)
+    if isinstance(error, Retry):
+        failed = failure("retries_exhausted", message or "The tool could not finish for now.")
+        return failed._replace(status="retry", delay=error.after)
+    if isinstance(error, ToolError):
+        return failure("tool_error", message or "The tool failed.")
+    log_fault(f"Tool {name}", error)
+    described = f"{type(error).__name__}: {message}".removesuffix(": ")
+    return failure("tool_exception", described, "The tool failed with an internal error.")
+
+
+def sole_cause(error: BaseException) -> BaseException:
+    """A task group wraps even a single exception."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def log_fault(who: str, error: BaseException) -> None:
+    """The type and the frames, but not the message, which may quote what a user wrote."""
+    frames = "".join(traceback.format_tb(error.__traceback__, limit=-30))
+    log.error("%s raised %s\n%s", who, type(error).__name__, frames.rstrip())
+
+
+def told_result(result: bytes, limit: int) -> bytes | None:
+    """What the model gets in place of a result over `limit` bytes; None if the result fits."""
+    if len(result) <= limit:
+        return None
+    note = f"The result was cut: this is only the start of its {len(result)} bytes of JSON."
+    room = limit
+    while True:
+        told = jsontext.dumps({"truncated": True, "note": note, "start": result[:room].decode(errors="ignore")})
+        if len(told) <= limit or not room:
+            return told
+        room = max(0, room - (len(told) - limit + 1) // 2)  # Escaping at most doubles a byte of JSON.

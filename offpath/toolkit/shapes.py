@@ -1,0 +1,141 @@
+"""Holds arguments to the JSON types that were declared, before Pydantic sees them.
+
+Left alone, Pydantic reads true as 1 and 0 as a date in 1970, and drops a nested model's unknown keys. Its strict
+mode goes too far the other way: it refuses 4821.0 and "4821", which models send and which lose nothing.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from offpath import jsontext
+from offpath.toolkit.signals import invalid_arguments
+from offpath.toolkit.text import path_text
+
+_KINDS = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    type(None): "null",
+}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def require_object(arguments: Any) -> dict[str, Any]:
+    if isinstance(arguments, str):
+        raise invalid_arguments([("", "they must be one valid JSON object, not text")])
+    if not isinstance(arguments, dict):
+        raise invalid_arguments([("", f"they must be a JSON object, not {_KINDS.get(type(arguments), 'this')}")])
+    if jsontext.too_deep(arguments):
+        raise invalid_arguments([("", f"they nest deeper than {jsontext.MAX_DEPTH} levels")])
+    return arguments
+
+
+class Shape:
+    """What any of some schemas allows at one place. Unions are merged, so each value is visited once."""
+
+    def __init__(self, schemas: list[Any], root: dict[str, Any]) -> None:
+        self._root = root
+        seen: set[int] = set()
+        self._branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
+        kinds = [_kinds_of(branch) for branch in self._branches]
+        self._kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
+
+    def tidy(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
+        """A copy with exact conversions made and nulls that stand for "not given" left out."""
+        kind = _KINDS.get(type(value))
+        if not self._kinds:
+            return value
+        if kind not in self._kinds:
+            return self._convert(value, path, problems)
+        if kind == "object":
+            return self._tidy_object(value, path, problems)
+        if kind == "array":
+            shapes = self._items
+            return [shapes[min(at, len(shapes) - 1)].tidy(item, (*path, at), problems) for at, item in enumerate(value)]
+        return value
+
+    def _convert(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
+        if "boolean" in self._kinds and value in ("true", "false"):
+            return value == "true"
+        number = jsontext.loads(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
+        if type(number) in (int, float) and "number" in self._kinds:
+            return number
+        exact = type(number) is float and number.is_integer() and abs(number) < _LARGEST_EXACT_FLOAT
+        if (exact or type(number) is int) and "integer" in self._kinds:
+            return int(number)
+        wanted = " or ".join(sorted(self._kinds))
+        problems.append((path_text(path), f"it should be of type {wanted}, not {_KINDS.get(type(value))}"))
+        return value
+
+    def _tidy_object(self, value: dict[str, Any], path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
+        tidied = {}
+        for key, item in value.items():
+            shape = self._properties.get(key, self._other_properties)
+            if shape is None:
+                known = ", ".join(self._properties) or "none"
+                problems.append((path_text((*path, key)), f"there is no such argument (known: {known})"))
+            elif item is not None or not shape._kinds or "null" in shape._kinds or key not in self._properties:
+                tidied[key] = shape.tidy(item, (*path, key), problems)
+        return tidied
+
+    @cached_property
+    def _objects(self) -> list[dict[str, Any]]:
+        return [branch for branch in self._branches if "object" in _kinds_of(branch)]
+
+    @cached_property
+    def _properties(self) -> dict[str, "Shape"]:
+        declared = [branch.get("properties", {}) for branch in self._objects]
+        return {
+            key: Shape([each[key] for each in declared if key in each] + self._undeclared(key), self._root)
+            for properties in declared
+            for key in properties
+        }
+
+    @cached_property
+    def _other_properties(self) -> "Shape | None":
+        schemas = self._undeclared(None)
+        return Shape(schemas, self._root) if schemas else None
+
+    def _undeclared(self, key: str | None) -> list[Any]:
+        """What the branches that do not list this key allow under it."""
+        schemas = (
+            branch.get("additionalProperties", "properties" not in branch)
+            for branch in self._objects
+            if key not in branch.get("properties", ())
+        )
+        return [schema for schema in schemas if schema is not False]
+
+    @cached_property
+    def _items(self) -> list["Shape"]:
+        """One shape for each place in a tuple, then one for all the rest."""
+        arrays = [
+            [*branch.get("prefixItems", ()), branch.get("items", True)]
+            for branch in self._branches
+            if "array" in _kinds_of(branch)
+        ]
+        places = range(max(map(len, arrays)))
+        return [Shape([array[min(at, len(array) - 1)] for array in arrays], self._root) for at in places]
+
+    def _flatten(self, schema: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+        if not isinstance(schema, dict):
+            yield {}
+        elif id(schema) not in seen:
+            seen.add(id(schema))
+            if "$ref" in schema:
+                yield from self._flatten(self._root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), seen)
+            elif choices := schema.get("anyOf") or schema.get("oneOf"):
+                for choice in choices:
+                    yield from self._flatten(choice, seen)
+            else:
+                yield schema
+
+
+def _kinds_of(schema: dict[str, Any]) -> set[str]:
+    kinds = schema.get("type") or [_KINDS[type(choice)] for choice in schema.get("enum", ())]
+    return {kinds} if isinstance(kinds, str) else set(kinds)

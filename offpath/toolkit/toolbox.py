@@ -1,0 +1,88 @@
+"""Everything that the operator's files define."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from offpath.errors import SetupError
+from offpath.toolkit.context import Context
+from offpath.toolkit.outcome import log_fault, sole_cause
+from offpath.toolkit.signals import Rejected, ToolError
+from offpath.toolkit.text import message_of
+from offpath.toolkit.threads import Threads
+from offpath.toolkit.tool import Tool
+
+_hook_threads = Threads(64)
+
+
+class CallRequest(NamedTuple):
+    """What a `@before_call` hook is shown."""
+
+    name: str
+    arguments: dict[str, Any]
+    ctx: Context
+
+
+@dataclass
+class Toolbox:
+    tools: dict[str, Tool] = field(default_factory=dict)
+    hooks: list[Callable[[CallRequest], Any]] = field(default_factory=list)
+    lifespans: list[Callable[[], Any]] = field(default_factory=list)
+    connections: list[Callable[[], AbstractAsyncContextManager[object]]] = field(default_factory=list)
+
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self.hooks)
+
+    def add(self, tool: Tool) -> None:
+        if other := self.tools.get(tool.name):
+            raise SetupError(f"Two tools are named {tool.name}: in {other.origin}, and in {tool.origin}. Rename one.")
+        self.tools[tool.name] = tool
+
+    async def screen(self, name: str, arguments: dict[str, Any], ctx: Context) -> None:
+        """Show a request to each hook in turn. Raises Rejected."""
+        for hook in self.hooks:
+            try:
+                # A copy, so that a hook which redacts what it logs does not change what runs.
+                request = CallRequest(name, copy.deepcopy(arguments), ctx)
+                if inspect.iscoroutinefunction(hook):
+                    verdict = hook(request)
+                else:
+                    verdict, error = await _hook_threads.submit(partial(_caught, hook, request))
+                    if error:
+                        raise error
+                if inspect.isawaitable(verdict):
+                    verdict = await verdict
+                if verdict is False:  # Surely meant as a refusal, so it must not let the call through.
+                    raise ToolError
+            except BaseException as error:
+                if is_cancellation(error):
+                    raise
+                raise _refusal(sole_cause(error)) from None
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether the running task is being stopped, as opposed to its code having raised CancelledError."""
+    if isinstance(error, GeneratorExit):
+        return asyncio._get_running_loop() is None  # The coroutine is being discarded.
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def _caught(hook: Callable[[CallRequest], Any], request: CallRequest) -> tuple[Any, BaseException | None]:
+    try:
+        return hook(request), None
+    except BaseException as error:
+        return None, error
+
+
+def _refusal(error: BaseException) -> Rejected:
+    if isinstance(error, ToolError):
+        return Rejected("refused", message_of(error) or "This call is not allowed.")
+    log_fault("A before_call hook", error)
+    return Rejected("refused", "The tool did not run, because a check on the request failed with an internal error.")
