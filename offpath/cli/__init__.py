@@ -1,12 +1,14 @@
 """The `offpath` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import os
 import sys
+from pathlib import Path
 
 import typer
 
-from offpath.errors import SetupError
+from offpath.errors import FAULT_FILE_VARIABLE, SetupError
 
-from . import roles
+from . import listen, roles, up
 
 app = typer.Typer(
     help="Runs the function calls a model asks for, off the request path.",
@@ -14,13 +16,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # A plain traceback shows no locals, which may hold keys.
 )
+app.command(rich_help_panel="Run the stack")(up.up)
 app.command(rich_help_panel="Run one role")(roles.api)
 app.command(rich_help_panel="Run one role")(roles.worker)
+app.command(rich_help_panel="Run one role")(roles.flower)
+app.command(rich_help_panel="Use a running stack")(listen.listen)
 
 
 def main() -> None:
+    fault_file = os.environ.pop(FAULT_FILE_VARIABLE, None)
     try:
         app(prog_name="offpath")
     except SetupError as error:
-        print(f"offpath: {error}", file=sys.stderr)
+        if fault_file:
+            Path(fault_file).write_text(str(error))
+        else:
+            print(f"offpath: {error}", file=sys.stderr)
         sys.exit(1)

@@ -13,6 +13,7 @@ FLOWER_PORT = 5555
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Queues = Annotated[str, typer.Option(metavar="NAMES", help="The queues to take calls from, comma-separated.")]
 Tools = Annotated[
     list[str] | None,
     typer.Option(metavar="SPEC", help="A file or dotted module with tools. May repeat. Replaces OFFPATH_TOOLS."),

@@ -1,18 +1,14 @@
 """One role a process: for containers, for more machines, and as the children of `offpath up`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from offpath.errors import SetupError
 
-from .options import API_PORT, LOOPBACK, Host, Mcp, Port, Tools, settings_with
+from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, settings_with
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
-
-Queues = Annotated[str, typer.Option(metavar="NAMES", help="The queues to take calls from, comma-separated.")]
 
 
 def api(host: Host = LOOPBACK, port: Port = API_PORT, tools: Tools = None, mcp: Mcp = None) -> None:
@@ -28,6 +24,12 @@ def worker(queues: Queues = "default", tools: Tools = None, mcp: Mcp = None) -> 
         raise SetupError("--queues names no queue. Leave it out to serve the default one.")
     settings = _role_settings(tools=tools, mcp=mcp)
     import_module("offpath.workers.main").run(settings, names)
+
+
+def flower(host: Host = LOOPBACK, port: Port = FLOWER_PORT) -> None:
+    """Serve Flower, Celery's monitor."""
+    settings = _role_settings()
+    import_module("offpath.workers.flower").serve(settings, host, port)
 
 
 def _role_settings(**options: object) -> "Settings":

@@ -32,6 +32,7 @@ def server_command(data_dir: Path, port: int | None = None) -> tuple[list[str], 
         "dir": str(folder),
         "appendonly": "yes",
         "appendfsync": "always",
+        "aof-use-rdb-preamble": "no",  # Redis and Valkey cannot read each other's snapshots, only plain commands.
         "maxmemory-policy": "noeviction",
         "save": "",
         "loglevel": "warning",

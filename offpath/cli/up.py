@@ -1,0 +1,60 @@
+"""`offpath up`: the whole stack on one machine."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, settings_with
+
+if TYPE_CHECKING:
+    from offpath.stack.supervisor import Stack
+
+FlowerPort = Annotated[
+    int | None,
+    typer.Option(min=1, max=65535, help=f"Flower's port, on loopback. By default {FLOWER_PORT}, or any free one."),
+]
+
+
+def up(
+    tools: Tools = None,
+    mcp: Mcp = None,
+    host: Host = LOOPBACK,
+    port: Port = API_PORT,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="How many worker processes to run.")] = 1,
+    queues: Queues = "default",
+    flower: Annotated[bool, typer.Option(help="Run Flower, Celery's monitor.")] = True,
+    flower_port: FlowerPort = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart the API and workers when tools change.")] = False,
+) -> None:
+    """Run Redis, the API, workers and Flower under one parent."""
+    import asyncio
+
+    from offpath.stack.ports import usual_or_free_port
+    from offpath.stack.supervisor import Stack
+
+    settings = settings_with(tools=tools, mcp=mcp)
+    monitor_port = (flower_port or usual_or_free_port(LOOPBACK, FLOWER_PORT)) if flower else None
+    stack = Stack(settings, host, port, monitor_port, workers, queues, reload)
+
+    async def when_ready() -> None:
+        print_addresses(stack)
+        await asyncio.Event().wait()
+
+    stack.run(when_ready)
+
+
+def print_addresses(stack: "Stack") -> None:
+    from offpath.stack.data_dir import SECRET_FILE
+
+    settings = stack.settings
+    rows = {
+        "Console": f"{stack.url}/",
+        "API": f"{stack.url}/v1 (reference at {stack.url}/docs)",
+        "Flower": stack.flower_url,
+        "Data": "the Redis at OFFPATH_REDIS_URL" if settings.redis_url else settings.data_dir,
+        "Webhook secret": "in OFFPATH_WEBHOOK_SECRET" if settings.webhook_secret else settings.data_dir / SECRET_FILE,
+    }
+    if len(set(settings.tenants_by_key.values())) > 1:
+        rows["Webhook secret"] = "one for each tenant, at GET /v1/webhook-secret"
+    lines = [f"  {label:<16}{value}" for label, value in rows.items() if value]
+    print("\n".join(["Offpath is ready. Ctrl-C stops it.", *lines]), flush=True)
