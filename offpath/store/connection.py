@@ -1,0 +1,45 @@
+"""One connection to Redis, with a deadline on each exchange."""
+
+import asyncio
+from typing import Any
+from urllib.parse import urlsplit
+
+import hiredis
+from redis import exceptions
+from redis.asyncio import ConnectionPool
+
+from offpath.errors import SetupError
+
+# BusyLoadingError and AuthenticationError are kinds of ConnectionError.
+UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.InvalidResponse, OSError)
+RECONNECT_PAUSE = 0.2
+
+
+def without_password(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+class Connection:
+    """Connects on first use, and again after any failure."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=2)
+            self._redis = pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError):
+            raise SetupError("OFFPATH_REDIS_URL must be a redis://, rediss:// or unix:// URL.") from None
+
+    async def send(self, *command: str | bytes | int | float) -> None:
+        await self._redis.send_packed_command(hiredis.pack_command(command), check_health=False)
+
+    async def receive(self) -> Any:
+        return await self._redis.read_response()
+
+    async def execute(self, *command: str | bytes | int | float, timeout: float) -> Any:
+        async with asyncio.timeout(timeout):
+            await self.send(*command)
+            return await self.receive()
+
+    async def close(self) -> None:
+        await self._redis.disconnect(nowait=True)

@@ -1,0 +1,41 @@
+"""Blocking reads of the lists that a worker waits on, each over a connection of its own."""
+
+import asyncio
+
+from redis.exceptions import ResponseError
+
+from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection
+
+WAKE = "offpath:wake"
+_BLOCK_SECONDS = 1
+
+
+def queue_key(queue: str) -> str:
+    return f"offpath:queue:{queue}"
+
+
+def inbox_key(worker: str) -> str:
+    return f"offpath:inbox:{worker}"
+
+
+class ListReader:
+    def __init__(self, url: str, *keys: str) -> None:
+        self._connection = Connection(url)
+        self._keys = keys
+        self.connected = True
+
+    async def pop(self, most: int) -> list[bytes]:
+        """Up to `most` items of one list; none after about a second, or if Redis does not answer."""
+        command = ("BLMPOP", _BLOCK_SECONDS, len(self._keys), *self._keys, "RIGHT", "COUNT", most)
+        try:
+            popped = await self._connection.execute(*command, timeout=_BLOCK_SECONDS + 2)
+        except (*UNREACHABLE, ResponseError):
+            self.connected = False
+            await self._connection.close()
+            await asyncio.sleep(RECONNECT_PAUSE)
+            return []
+        self.connected = True
+        return popped[1] if popped else []
+
+    async def close(self) -> None:
+        await self._connection.close()

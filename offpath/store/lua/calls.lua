@@ -1,0 +1,190 @@
+-- A call's course. Every change of status goes through `move`, and a call that has ended never moves again.
+--
+--   needs_approval ─▶ queued ◀─▶ running ─▶ needs_result (deferred; a client's call starts here)
+--          └────────────┴───────────┴────────────┴─▶ succeeded, failed, rejected, cancelled or interrupted
+
+calls.ENDINGS = { succeeded = true, failed = true, rejected = true, cancelled = true, interrupted = true }
+
+-- kind -> { changed(call, previous_status, error), progressed(call), describe(call, payload) }
+calls.owners = {}
+
+-- After two deaths a call runs in a process of its own, where it can harm no neighbour.
+local DEATHS_BEFORE_ISOLATION, MOST_DEATHS = 2, 5
+local PENDING = '{"output":{"status":"pending","note":"This is waiting for someone. Do not request it again."}}'
+
+local function owner_of(call)
+  return calls.owners[call.turn and 'turn' or 'batch']
+end
+
+local function move(call, status, error)
+  local previous = call.status
+  if call.expires then
+    timers.clear('expire', call.id)
+    call.expires = nil
+  end
+  call.status = status
+  records.save(call)
+  owner_of(call).changed(call, previous, error)
+end
+
+-- `outcome` is { status, result or error, told? }, where `told` replaces what the model would see.
+function calls.finish(call, outcome)
+  call.ended = now
+  for _, name in ipairs({ 'result', 'error', 'told' }) do
+    if outcome[name] then
+      records.put(call, name, outcome[name])
+    end
+  end
+  metrics.observe('call|' .. call.label .. '|' .. outcome.status, now - (call.claimed or now))
+  move(call, outcome.status)
+end
+
+function calls.queue(call, delay, error)
+  work.start_later(call, delay or 0)
+  move(call, 'queued', error)
+end
+
+local function wait(call, status, span)
+  move(call, status)
+  call.expires = now + span
+  timers.set('expire', call.id, call.expires)
+end
+
+-- `call` comes planned by a step or a batch, with the status that it starts in.
+function calls.create(call)
+  local status, arguments, error = call.status, call.arguments, call.error
+  call.kind, call.attempts, call.limit = 'call', 0, call.queue and 'tool.' .. call.name
+  call.status, call.arguments, call.error = nil, nil, nil
+  records.put(records.create(call), 'arguments', arguments)
+  if status == 'queued' then
+    calls.queue(call)
+  elseif status == 'rejected' then
+    calls.finish(call, { status = status, error = error })
+  else
+    wait(call, status, call.wait)
+  end
+end
+
+function calls.cancel(call)
+  if not call.ended then
+    local message = call.attempts > 0 and 'Cancelled after it had started, so it may have had an effect.'
+      or call.client and 'Cancelled before the client answered.' or 'Cancelled before it ran.'
+    work.stop(call)
+    calls.finish(call, { status = 'cancelled', error = json_error('cancelled', message) })
+  end
+end
+
+function timers.handlers.expire(id)
+  local call = records.load(id)
+  local unapproved = call.status == 'needs_approval'
+  calls.finish(call, {
+    status = unapproved and 'rejected' or 'interrupted',
+    error = json_error('expired', unapproved and 'Nobody approved this in time, so it did not run.'
+      or 'No result came in time. The outcome is unknown.'),
+  })
+end
+
+-- `moment` shows the call as an event saw it.
+function calls.render(call, moment)
+  local arguments, result, error, late = records.get(call, 'arguments', 'result', 'error', 'late')
+  local status, attempts, ended = call.status, call.attempts, call.ended
+  if moment and not calls.ENDINGS[moment.status] then
+    status, attempts, error, result, late, ended = moment.status, moment.attempts, moment.error, nil, nil, nil
+  end
+  return '{"id":"' .. call.id .. '","name":' .. json_text(call.name) .. ',"step":' .. (call.step or 'null')
+    .. ',"arguments":' .. arguments .. ',"status":"' .. status .. '","result":' .. (result or 'null')
+    .. ',"error":' .. (error or 'null') .. ',"progress":' .. json_text(call.progress) .. ',"attempts":' .. attempts
+    .. ',"client":' .. (call.client and 'true' or 'false') .. ',"approver":' .. json_text(call.approver)
+    .. ',"late_outcome":' .. (late or 'null') .. ',"expires_at":' .. json_time(call.expires)
+    .. ',"created_at":' .. json_time(call.created) .. ',"ended_at":' .. json_time(ended) .. '}'
+end
+
+function calls.for_model(call)
+  if not call.ended then
+    return PENDING
+  end
+  local told = records.get(call, 'told')
+  local name = call.status == 'succeeded' and 'result' or 'error'
+  local value = told or records.get(call, name)
+  if call.edited and name == 'result' then
+    value = '{"note":"A person changed the arguments before approving.","arguments":'
+      .. records.get(call, 'arguments') .. ',"result":' .. value .. '}'
+  end
+  return (name == 'result' and '{"output":' or '{"error":') .. value .. '}'
+end
+
+local kind = { task = 'offpath.call' }
+work.kinds.call = kind
+
+function kind.label(call)
+  return call.id, 'tool.' .. call.name
+end
+
+function kind.claimed(call)
+  call.attempts = call.attempts + 1
+  move(call, 'running')
+end
+
+function kind.payload(call)
+  local payload = {
+    name = call.name, arguments = records.get(call, 'arguments'), attempt = call.attempts, retried = call.retried or 0,
+    isolate = (call.deaths or 0) >= DEATHS_BEFORE_ISOLATION, screen = call.screen or false,
+  }
+  owner_of(call).describe(call, payload)
+  return payload
+end
+
+function kind.finished(call, outcome)
+  if outcome.status == 'retry' then
+    call.retried = (call.retried or 0) + 1
+    metrics.count('retries|' .. call.label)
+    calls.queue(call, outcome.delay, outcome.error)
+  elseif outcome.status == 'deferred' then
+    wait(call, 'needs_result', outcome.delay)
+  else
+    calls.finish(call, outcome)
+  end
+end
+
+function kind.lost(call, cause)
+  if cause ~= 'stopped' then
+    call.deaths = (call.deaths or 0) + 1
+  end
+  local deaths = call.deaths or 0
+  if call.idempotent and deaths < MOST_DEATHS then
+    if deaths >= DEATHS_BEFORE_ISOLATION then
+      call.queue = call.queue:gsub('%a+$', 'process')
+    end
+    calls.queue(call, 0, json_error('worker_lost', 'Its worker stopped, so it runs again.'))
+  else
+    local message = call.idempotent and 'Its worker stopped each time it ran, so it was given up.'
+      or 'Its worker stopped while it ran.'
+    calls.finish(call, { status = 'interrupted', error = json_error('worker_lost', message .. ' The outcome is unknown.') })
+  end
+end
+
+-- What code returned after its call had ended without it. It is kept for people, and changes nothing.
+function kind.late(call, outcome)
+  if call.ended and call.status ~= 'succeeded' and (outcome.result or outcome.status == 'failed') then
+    records.put(call, 'late', '{"result":' .. (outcome.result or 'null') .. ',"error":' .. (outcome.error or 'null') .. '}')
+  end
+end
+
+function ops.progress(request)
+  local call = work.held_by(request.ticket)
+  if call and call.progress ~= request.text then
+    call.progress = request.text
+    records.save(call)
+    owner_of(call).progressed(call)
+  end
+end
+
+-- Celery's revoke. A step's task id stands for its turn.
+function ops.revoke(request)
+  local record = records.load(request.id)
+  if record and record.kind == 'call' then
+    calls.cancel(record)
+  elseif record and record.kind == 'turn' then
+    turns.cancel(record)
+  end
+end

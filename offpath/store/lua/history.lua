@@ -1,0 +1,55 @@
+-- What the model is shown of a conversation: the entries of offpath/history.py, from `window` on. The window only
+-- moves forward, and only to a user message or a note.
+
+local function weight(entry)
+  return tonumber(entry:match('^{"role":"user","weight":(%d+)')) or #entry
+end
+
+local function opens_an_exchange(entry)
+  return entry:find('^{"role":"user"') or entry:find('^{"role":"note"')
+end
+
+function history.append(conversation, entry)
+  conversation.length = redis.call('RPUSH', key.history .. conversation.id, entry)
+  conversation.weight = conversation.weight + weight(entry)
+  records.save(conversation)
+end
+
+function history.last(conversation)
+  return redis.call('LINDEX', key.history .. conversation.id, -1)
+end
+
+function history.truncate(conversation, length)
+  while conversation.length > length do
+    conversation.weight = conversation.weight - weight(redis.call('RPOP', key.history .. conversation.id))
+    conversation.length = conversation.length - 1
+  end
+  records.save(conversation)
+end
+
+-- Moves the window until it weighs no more than `budget`, but not past `keep_from`. Returns whether it moved.
+function history.trim(conversation, budget, keep_from)
+  local before, remaining = conversation.window, conversation.weight
+  for position = before, keep_from do
+    local entry = redis.call('LINDEX', key.history .. conversation.id, position)
+    if opens_an_exchange(entry) then
+      conversation.window, conversation.weight = position, remaining
+      if remaining <= budget then
+        break
+      end
+    end
+    remaining = remaining - weight(entry)
+  end
+  records.save(conversation)
+  return conversation.window > before
+end
+
+function history.window(conversation)
+  return redis.call('LRANGE', key.history .. conversation.id, conversation.window, -1)
+end
+
+-- Entries before position `before`, for checks that look further back than the model does.
+function ops.older_history(request)
+  local list = key.history .. conversations.record_id(request.tenant, request.conversation)
+  return redis.call('LRANGE', list, math.max(0, request.before - 50), request.before - 1)
+end

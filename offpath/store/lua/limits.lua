@@ -1,0 +1,149 @@
+-- Concurrency and rate limits over all workers. Work takes its slot and its share of the rate before its message
+-- is sent, so whatever a worker pops can start. Until then it waits at a gate, in the chat lane or the batch lane.
+
+local LANES = { 'chat', 'batch' }
+local MOST_ADMITTED_AT_ONCE = 200
+local rules
+
+function limits.reset()
+  rules = {}
+end
+
+-- "host/example.com:443" is a limit of its own under the rule "host".
+function limits.rule(limit)
+  local name = limit:match('^[^/]*')
+  if rules[name] == nil then
+    local packed = redis.call('HGET', key.rules, name)
+    rules[name] = packed and cmsgpack.unpack(packed)
+  end
+  return rules[name]
+end
+
+local function gate(limit, lane)
+  return key.gate .. limit .. ':' .. lane
+end
+
+local function anyone_waits(limit)
+  return redis.call('EXISTS', gate(limit, 'chat'), gate(limit, 'batch')) > 0
+end
+
+-- Batches leave a fifth of a limit that they share with chat.
+local function share(total, rule, lane)
+  return lane == 'batch' and rule.shared and math.max(1, total - math.ceil(total / 5)) or total
+end
+
+local function has_room(limit, rule, lane)
+  if not rule then
+    return true
+  elseif rule.concurrency and redis.call('SCARD', key.holders .. limit) >= share(rule.concurrency, rule, lane) then
+    return false
+  end
+  return not rule.starts
+    or redis.call('ZCOUNT', key.starts .. limit, '(' .. (now - rule.period), '+inf') < share(rule.starts, rule, lane)
+end
+
+-- Looks again when the oldest start leaves the span or, if nobody waits, when the last one can be forgotten.
+local function watch_rate(limit, rule)
+  local starts = key.starts .. limit
+  redis.call('ZREMRANGEBYSCORE', starts, '-inf', now - (rule and rule.period or 0))
+  local start = anyone_waits(limit) and redis.call('ZRANGE', starts, '-inf', '(inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+    or redis.call('ZRANGE', starts, '(inf', '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')
+  if start[2] and rule and rule.period then
+    timers.set('limit', limit, tonumber(start[2]) + rule.period)
+  end
+end
+
+local function admit(record, rule)
+  local ticket = work.issue_ticket(record, rule and record.limit)
+  if rule and rule.concurrency then
+    redis.call('SADD', key.holders .. record.limit, ticket)
+  end
+  if rule and rule.starts then
+    redis.call('ZADD', key.starts .. record.limit, '+inf', ticket)
+  end
+  work.send(record)
+end
+
+local function admit_waiting(limit)
+  local rule, admitted = limits.rule(limit), 0
+  for _, lane in ipairs(LANES) do
+    while redis.call('EXISTS', gate(limit, lane)) == 1 and has_room(limit, rule, lane) do
+      if admitted == MOST_ADMITTED_AT_ONCE then
+        return timers.set('limit', limit, now)
+      end
+      admit(records.load(redis.call('ZPOPMIN', gate(limit, lane))[1]), rule)
+      admitted = admitted + 1
+    end
+  end
+end
+
+function timers.handlers.limit(limit)
+  admit_waiting(limit)
+  watch_rate(limit, limits.rule(limit))
+end
+
+-- Sends the record's message now, or makes it wait its turn.
+function limits.enter(record)
+  local limit, lane = record.limit, record.lane or 'chat'
+  local rule = limits.rule(limit)
+  if not rule or (redis.call('EXISTS', gate(limit, 'chat'), gate(limit, lane)) == 0 and has_room(limit, rule, lane)) then
+    return admit(record, rule)
+  end
+  record.work = 'gated'
+  redis.call('ZADD', gate(limit, lane), record.place or now, record.id)
+  if rule.starts then
+    watch_rate(limit, rule)
+  end
+end
+
+function limits.leave_gate(record)
+  redis.call('ZREM', gate(record.limit, record.lane or 'chat'), record.id)
+end
+
+local function limit_of(ticket)
+  return ticket:match('^%S+ %S+ (.+)$')
+end
+
+function limits.started(ticket)
+  local limit = limit_of(ticket)
+  if limit and redis.call('ZADD', key.starts .. limit, 'XX', 'CH', now, ticket) == 1 then
+    watch_rate(limit, limits.rule(limit))
+  end
+end
+
+function limits.release(ticket, never_started)
+  local limit = limit_of(ticket)
+  if not limit then
+    return
+  end
+  redis.call('SREM', key.holders .. limit, ticket)
+  if never_started then
+    redis.call('ZREM', key.starts .. limit, ticket)
+  end
+  if anyone_waits(limit) then
+    admit_waiting(limit)
+  end
+end
+
+function limits.waiting()
+  local gates = {}
+  for _, limit in ipairs(redis.call('HKEYS', key.rules)) do
+    for _, lane in ipairs(LANES) do
+      gates[#gates + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) }
+    end
+  end
+  return gates
+end
+
+-- `changes` maps a limit to its rule, or to false for none. A change reaches work that already waits.
+function limits.configure(changes)
+  for limit, rule in pairs(changes) do
+    if rule then
+      redis.call('HSET', key.rules, limit, cmsgpack.pack(rule))
+    end
+    if rule or redis.call('HDEL', key.rules, limit) == 1 then
+      timers.set('limit', limit, now)
+    end
+  end
+  limits.reset()
+end

@@ -1,0 +1,117 @@
+-- Heartbeats, and the sweep that every worker runs: due timers, dead workers' claims, lost messages and expiry.
+-- Each part does a bounded share, and says so if more is left.
+
+local DEAD_AFTER = 5000
+local LONGEST_SILENCE = 2500 -- Workers beat every second, so a longer silence means that none could get through.
+local LOST_AFTER = 3000
+local SHARE = 100
+
+-- After a silence every heartbeat looks stale, so workers get a full period to report before any is judged.
+local function all_could_report()
+  local awake = redis.call('HMGET', key.meta, 'heard', 'steady_since')
+  local steady_since = now - (tonumber(awake[1]) or 0) > LONGEST_SILENCE and now or tonumber(awake[2])
+  redis.call('HSET', key.meta, 'heard', now, 'steady_since', steady_since)
+  return now - steady_since >= DEAD_AFTER
+end
+
+-- Returns the tickets that the worker should stop, in case its inbox was read and the reply lost.
+function ops.heartbeat(request)
+  all_could_report()
+  redis.call('ZADD', key.workers, now, request.worker)
+  redis.call('HSET', key.consuming, request.worker, table.concat(request.consuming, ' '))
+  return redis.call('SMEMBERS', key.stale .. request.worker)
+end
+
+function ops.live_workers()
+  local queues = {}
+  for _, worker in ipairs(redis.call('ZRANGE', key.workers, now - DEAD_AFTER, '+inf', 'BYSCORE')) do
+    queues[#queues + 1] = redis.call('HGET', key.consuming, worker) or ''
+  end
+  return queues
+end
+
+local function each(subjects, handle)
+  for _, subject in ipairs(subjects) do
+    sweep.attempt(handle, subject)
+  end
+  return #subjects == SHARE
+end
+
+local function up_to(sorted_set, score)
+  return redis.call('ZRANGE', sorted_set, '-inf', score, 'BYSCORE', 'LIMIT', 0, SHARE)
+end
+
+local function take_over(worker, cause)
+  local more = each(up_to(key.claims .. worker, '+inf'), function(ticket)
+    work.end_claim(worker, ticket)
+    work.recover(ticket, cause)
+  end)
+  if not more then
+    redis.call('ZREM', key.workers, worker)
+    redis.call('HDEL', key.consuming, worker)
+  end
+  return more
+end
+
+local function recover_claims()
+  local workers = redis.call('ZRANGE', key.workers, 0, -1, 'WITHSCORES')
+  for position = 1, #workers, 2 do
+    local worker, more = workers[position], nil
+    if now - tonumber(workers[position + 1]) > DEAD_AFTER then
+      more = take_over(worker, 'died')
+    else
+      more = each(up_to(key.claims .. worker, now), function(ticket)
+        redis.call('ZADD', key.claims .. worker, '+inf', ticket) -- It may still be running, so it keeps its slot.
+        work.recover(ticket, 'overdue')
+      end)
+    end
+    if more then
+      return true
+    end
+  end
+end
+
+-- A worker's last word: what it could not finish is recovered now, not when it is missed.
+function ops.retire(request)
+  local more = take_over(request.worker, 'stopped')
+  redis.call('DEL', key.stale .. request.worker, key.inbox .. request.worker)
+  return more
+end
+
+-- A queue is first in, first out, so unclaimed work well older than its head has lost its message.
+local function resend_lost(queue)
+  local head = redis.call('LINDEX', key.queue .. queue, -1)
+  local head_sent = head and tonumber(head:match('^{"sent":(%d+)')) or now
+  return each(up_to(key.ready .. queue, head_sent - LOST_AFTER), function(id)
+    local record = records.load(id)
+    metrics.count('recoveries|' .. record.kind .. '|resent')
+    work.send(record)
+  end)
+end
+
+local function expire(kind, retention)
+  local due = redis.call('ZRANGE', key.idle .. kind, '-inf', now - retention, 'BYSCORE', 'LIMIT', 0, 20)
+  for _, id in ipairs(due) do
+    local _, more = sweep.attempt(sweep.expirers[kind], records.load(id))
+    if more == true then
+      return true
+    end
+  end
+  return #due == 20
+end
+
+-- Returns how long the next sweep may wait.
+function ops.sweep(request)
+  local more = each(up_to(key.timers, now), timers.fire)
+  if all_could_report() then
+    more = recover_claims() or more
+  end
+  for _, queue in ipairs(request.queues) do
+    more = resend_lost(queue) or more
+  end
+  for kind, retention in pairs(request.retention) do
+    more = expire(kind, retention) or more
+  end
+  local next_due = redis.call('ZRANGE', key.timers, 0, 0, 'WITHSCORES')[2]
+  return more and 0 or math.max(0, math.min(timers.SWEEP_PERIOD, (tonumber(next_due) or math.huge) - now))
+end

@@ -1,0 +1,171 @@
+-- The one mechanism under steps, calls and deliveries. A record's `work` says where it stands:
+--
+--   start ─▶ gated ─▶ ready ─▶ running ─▶ finish, or lost with its worker
+--     ▲   (limits.lua)  (message sent)        │
+--     └────────────── delayed ◀───────────────┘
+--
+-- Each time it is sent, a record gets a new ticket: "id fence [limit]". Only the current ticket can change it, so a
+-- duplicate message or a stale worker changes nothing.
+
+-- kind -> { task, label(record), claimed(record, request), payload(record), finished(record, outcome),
+--           lost(record, cause), late(record, outcome)? }
+work.kinds = {}
+
+-- A worker enforces timeouts itself. The deadline here is for one that cannot.
+local DEADLINE_SLACK = 10000
+local STALE_LIFETIME = 3600000
+
+function work.start(record)
+  records.save(record)
+  limits.enter(record)
+end
+
+function work.start_later(record, delay)
+  if delay <= 0 then
+    return work.start(record)
+  end
+  record.work = 'delayed'
+  records.save(record)
+  timers.set('start', record.id, now + delay)
+end
+
+function timers.handlers.start(id)
+  work.start(records.load(id))
+end
+
+function work.issue_ticket(record, limit)
+  record.fence = (record.fence or 0) + 1
+  record.ticket = record.id .. ' ' .. record.fence .. (limit and ' ' .. limit or '')
+  return record.ticket
+end
+
+-- A message in Celery's protocol. It is only a hint, and holds nothing but the id.
+local function celery_message(record)
+  local kind = work.kinds[record.kind]
+  local task_id, name = kind.label(record)
+  return '{"sent":' .. now .. ',"body":"[[\\"' .. record.id .. '\\"],{},null]","content-type":"application/json",'
+    .. '"content-encoding":"utf-8","headers":{"lang":"py","task":"' .. kind.task .. '","id":"' .. task_id
+    .. '","shadow":"' .. name .. '"},"properties":{"delivery_tag":"' .. task_id
+    .. '","delivery_info":{"exchange":"","routing_key":"' .. key.queue .. record.queue .. '"}}}'
+end
+
+function work.send(record)
+  record.work = 'ready'
+  records.save(record)
+  redis.call('ZADD', key.ready .. record.queue, now, record.id)
+  redis.call('LPUSH', key.queue .. record.queue, celery_message(record))
+end
+
+local function holder_of(ticket)
+  local record = records.load(ticket:match('^%S+'))
+  return record, record and record.work == 'running' and record.ticket == ticket
+end
+
+-- The record that this ticket may still change, if any.
+function work.held_by(ticket)
+  local record, current = holder_of(ticket)
+  return current and record or nil
+end
+
+local function let_go(record)
+  record.work, record.ticket, record.worker, record.token = nil, nil, nil, nil
+  records.save(record)
+end
+
+local function tell_to_stop(record)
+  for command, prefix in pairs({ SADD = key.stale, LPUSH = key.inbox }) do
+    redis.call(command, prefix .. record.worker, record.ticket)
+    redis.call('PEXPIRE', prefix .. record.worker, STALE_LIFETIME)
+  end
+end
+
+-- Withdraws the record's work wherever it stands. Running code keeps its claim, and so its slot, until it returns.
+function work.stop(record, let_it_run)
+  local state, ticket = record.work, record.ticket
+  if state == 'gated' then
+    limits.leave_gate(record)
+  elseif state == 'delayed' then
+    timers.clear('start', record.id)
+  elseif state == 'ready' then
+    redis.call('ZREM', key.ready .. record.queue, record.id)
+    limits.release(ticket, true)
+  elseif state == 'running' and not let_it_run then
+    tell_to_stop(record)
+  end
+  let_go(record)
+end
+
+-- The claim's worker will not finish it. `cause` is 'died', 'overdue' or 'stopped'.
+function work.recover(ticket, cause)
+  local record = work.held_by(ticket)
+  if record then
+    work.stop(record, cause == 'stopped')
+    metrics.count('recoveries|' .. record.kind .. '|' .. cause)
+    work.kinds[record.kind].lost(record, cause)
+  end
+end
+
+function work.end_claim(worker, ticket)
+  if redis.call('ZREM', key.claims .. worker, ticket) == 1 then
+    limits.release(ticket)
+    return true
+  end
+end
+
+-- Claims what is ready among `ids`. A repeat, known by its token, gets the same answer.
+function ops.claim(request)
+  local claimed, claims, ready, seen = {}, {}, {}, {}
+  for _, id in ipairs(request.ids) do
+    local record = not seen[id] and records.load(id)
+    seen[id] = true
+    local kind = record and work.kinds[record.kind]
+    if record and record.work == 'ready' and record.queue == request.queue then
+      record.work, record.worker, record.token, record.claimed = 'running', request.worker, request.token, now
+      records.save(record)
+      ready[#ready + 1] = id
+      claims[#claims + 1], claims[#claims + 2] = now + record.timeout + DEADLINE_SLACK, record.ticket
+      limits.started(record.ticket)
+      kind.claimed(record, request)
+    end
+    if record and record.token == request.token and record.worker == request.worker then
+      local payload = kind.payload(record)
+      payload.id, payload.ticket, payload.tenant, payload.task = id, record.ticket, record.tenant, kind.task
+      payload.task_id, payload.label = kind.label(record)
+      claimed[#claimed + 1] = payload
+    end
+  end
+  if ready[1] then
+    redis.call('ZREM', key.ready .. request.queue, unpack(ready))
+    redis.call('ZADD', key.claims .. request.worker, unpack(claims))
+    redis.call('ZADD', key.workers, now, request.worker) -- Even one taken for dead is watched again.
+  end
+  return claimed
+end
+
+-- Returns popped messages to the head of their queue, for another worker.
+function ops.give_back(request)
+  for position = #request.ids, 1, -1 do
+    local record = records.load(request.ids[position])
+    if record and record.work == 'ready' then
+      redis.call('RPUSH', key.queue .. record.queue, celery_message(record))
+    end
+  end
+end
+
+-- With `still_running`, the outcome is a timeout and the code has yet to return: it keeps its slot.
+-- With no outcome, the code was stopped or the worker's own code failed, as `cause` says.
+function ops.finish(request)
+  local record, current = holder_of(request.ticket)
+  local was_claimed = not request.still_running and work.end_claim(request.worker, request.ticket)
+  if current and request.outcome then
+    let_go(record)
+    work.kinds[record.kind].finished(record, request.outcome)
+  elseif not request.still_running then
+    work.recover(request.ticket, request.cause)
+    local was_stale = redis.call('SREM', key.stale .. request.worker, request.ticket) == 1
+    local late = record and work.kinds[record.kind].late
+    if late and request.outcome and (was_claimed or was_stale) then
+      late(record, request.outcome)
+    end
+  end
+end
