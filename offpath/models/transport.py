@@ -1,0 +1,131 @@
+"""HTTP to a provider: one session, and replies read whole or as server-sent events."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from offpath.jsontext import loads_bounded
+from offpath.models.base import ModelError
+from offpath.models.draft import Draft
+from offpath.models.failures import unavailable
+from offpath.webhooks.sender import parse_retry_after
+
+MAX_REPLY_BYTES = 64 * 1024 * 1024
+_UNREADABLE = "Its reply is not in the provider's format. Check OFFPATH_MODEL_BASE_URL if this goes on."
+
+
+def open_session() -> aiohttp.ClientSession:
+    """The worker's step slots are the only limit on connections."""
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
+
+
+def request_options(url: str, as_error: Callable[[int, object, float | None], ModelError]) -> dict[str, Any]:
+    """Arguments for aiohttp's `request`. `as_error` takes a refusal's status, body and Retry-After."""
+
+    async def raise_unless_ok(response: aiohttp.ClientResponse) -> None:
+        if response.status == 200:
+            return
+        async with response:
+            data = await _read_body(response)
+        try:
+            body = loads_bounded(data)
+        except ValueError:
+            body = data.decode(errors="replace")
+        raise as_error(response.status, body, _retry_after(response.headers.get("Retry-After", "")))
+
+    address = URL(url)
+    direct = address.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.host or "")
+    return {
+        # Looked up once: aiohttp's `trust_env` would do it in a thread, for every request.
+        "proxy": None if direct else getproxies().get(address.scheme),
+        "allow_redirects": False,  # One would carry the key to another host.
+        "raise_for_status": raise_unless_ok,
+    }
+
+
+def _retry_after(header: str) -> float | None:
+    """Model servers also send fractions of a second, which the standard does not allow."""
+    return float(header) if re.fullmatch(r"[0-9]{1,9}\.[0-9]+", header) else parse_retry_after(header)
+
+
+@contextmanager
+def attempt(draft: Draft, timeout: float) -> Iterator[None]:
+    """Gives every failure of one step as a ModelError that carries the tokens spent."""
+    try:
+        try:
+            yield
+        except TimeoutError:
+            raise unavailable(f"It did not finish within {timeout:g} s (OFFPATH_MODEL_TIMEOUT).") from None
+        except (aiohttp.ClientError, OSError) as error:  # Their text may hold a proxy's password.
+            raise unavailable(f"The connection failed: {type(error).__name__}.") from None
+    except ModelError as error:
+        error.usage = draft.usage
+        raise
+
+
+class EventLines:
+    """Splits a stream into its events' JSON, wherever the network cut it."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+        self._bare: list[bytes] = []  # Gemini sends an error in mid-stream as JSON outside any event.
+
+    def feed(self, data: bytes) -> list[bytes]:
+        self._unfinished.append(data)
+        if b"\n" not in data:
+            return []
+        *lines, rest = b"".join(self._unfinished).split(b"\n")
+        self._unfinished = [rest]
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                if (event := line[5:].strip()) not in (b"", b"[DONE]"):
+                    events.append(event)
+            elif line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+                self._bare.append(line)
+        return events
+
+    def close(self) -> list[bytes]:
+        return self.feed(b"\n") + ([b"".join(self._bare)] if self._bare else [])
+
+
+async def read_reply(response: aiohttp.ClientResponse, draft: Draft, on_text: Callable[[str], None] | None) -> None:
+    async with response:
+        if on_text is None:
+            _add(draft, await _read_body(response))
+            return
+
+        def pass_on(events: list[bytes]) -> None:
+            for event in events:
+                if text := _add(draft, event):
+                    on_text(text)
+
+        lines = EventLines()
+        while data := await _read_some(response):
+            pass_on(lines.feed(data))
+        pass_on(lines.close())
+
+
+async def _read_body(response: aiohttp.ClientResponse) -> bytes:
+    pieces = []
+    while data := await _read_some(response):
+        pieces.append(data)
+    return b"".join(pieces)
+
+
+async def _read_some(response: aiohttp.ClientResponse) -> bytes:
+    if response.content.total_bytes > MAX_REPLY_BYTES:
+        raise unavailable(f"Its reply is over {MAX_REPLY_BYTES:,} bytes.")
+    return await response.content.readany()
+
+
+def _add(draft: Draft, json: bytes) -> str:
+    try:
+        return draft.add(loads_bounded(json))
+    except (ValueError, TypeError, AttributeError, LookupError):
+        raise unavailable(_UNREADABLE) from None
