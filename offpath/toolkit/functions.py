@@ -88,7 +88,8 @@ def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:
     """The hint of each argument, with its default folded in, and the names of those that take the context."""
     scope = getattr(inspect.unwrap(function), "__globals__", {})
-    hints, context_names = {}, []
+    hints: dict[str, Any] = {}
+    context_names = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ValueError(f"its parameter {name!r} is variadic or positional-only; a model sends arguments by name")

@@ -56,12 +56,12 @@ async def attempt(channel: Channel, runner: Runner, toolbox: Toolbox, request: d
         validated = tool.validate(request["arguments"])
     except Rejected as rejected:
         return failure(rejected.code, rejected.message)
-    url = request["context"].pop("callback_url", None)
+    url = request["context"].pop("callback_url")
     running = True
     ctx = Context(
         **request["context"],
         # A thread that outlives its call must not report under the next one.
-        on_progress=lambda text: running and channel.send(progress=text),
+        on_progress=lambda text: channel.send(progress=text) if running else None,
         make_callback_url=(lambda: url) if url else None,
     )
     try:

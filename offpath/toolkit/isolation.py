@@ -12,13 +12,12 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from offpath import jsontext
-from offpath.toolkit.context import Context
+from offpath.toolkit.context import Context, portable
 from offpath.toolkit.outcome import Outcome, failure, log, log_fault
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
 
-CONTEXT_FIELDS = ("call_id", "tenant", "vars", "turn_id", "conversation_id", "batch_id", "attempt")
 CLOSE_SECONDS = 5
 
 
@@ -97,10 +96,7 @@ class _Process:
         return not self._spent and self._child.returncode is None and not self._reader.at_eof()
 
     async def call(self, name: str, arguments: Any, ctx: Context) -> Outcome:
-        context = {field: getattr(ctx, field) for field in CONTEXT_FIELDS}
-        with contextlib.suppress(Exception):  # The tool is told that there is none, if it asks.
-            context["callback_url"] = ctx.callback_url
-        self._send({"name": name, "arguments": arguments, "context": context})
+        self._send({"name": name, "arguments": arguments, "context": portable(ctx)})
         with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
                 message = jsontext.loads(await self._reader.readuntil())

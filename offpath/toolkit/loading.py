@@ -39,7 +39,7 @@ def load_toolbox(settings: "Settings") -> Toolbox:
                 _add(toolbox, function, mark)
     for path in dict.fromkeys(settings.mcp):
         if not importlib.util.find_spec("mcp"):
-            raise SetupError("MCP servers need an extra: pip install 'offpath[mcp]'")
+            raise SetupError('MCP servers need an extra. In a clone of Offpath, run: pip install ".[mcp]"')
         importlib.import_module("offpath.tools.mcp_source").load(Path(path), toolbox, settings)
     return toolbox
 

@@ -36,11 +36,12 @@ def checked(model: type[M], values: Mapping[str, Any]) -> M:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        faults = (
-            f"{path_text(fault['loc'])}: " + ("no such option" if fault["type"] == "extra_forbidden" else fault["msg"])
-            for fault in error.errors()
-        )
-        raise ValueError("; ".join(faults).removeprefix(": ")) from None
+        raise ValueError("; ".join(map(_fault_text, error.errors()))) from None
+
+
+def _fault_text(fault: Any) -> str:
+    cause = "no such option" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+    return f"{path_text(fault['loc'])}: {cause}".removeprefix(": ")
 
 
 def check_name(name: str) -> None:

@@ -20,16 +20,37 @@ class Outcome(NamedTuple):
     delay: float | None = None  # Retry's `after`, or Defer's `timeout`.
 
 
+class Ended(Exception):
+    """Lets a tool that runs elsewhere say exactly how its attempt ended."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 def failure(code: str, message: str, told: str | None = None) -> Outcome:
     return Outcome("failed", error={"code": code, "message": clip(message, MAX_MESSAGE_CHARS)}, told=told)
+
+
+def internal_failure(message: str) -> Outcome:
+    return failure("tool_exception", message, "The tool failed with an internal error.")
+
+
+def unanswered(message: str) -> Outcome:
+    """The request left, and no answer came back."""
+    told = "The tool gave no answer, so whether it did its work is unknown."
+    return failure("tool_unanswered", message, told)._replace(status="crashed")
+
+
+def too_large(max_bytes: int) -> Outcome:
+    limit = f"{max_bytes:,} bytes (OFFPATH_MAX_RESULT_BYTES)"
+    return failure("result_too_large", f"The tool ran, but its result is over the limit of {limit}.")
 
 
 def returned(value: Any, max_bytes: int) -> Outcome:
     try:
         result = jsontext.dumps(value)
         if len(result) > max_bytes:
-            size = f"{len(result):,} bytes, over the limit of {max_bytes:,} (OFFPATH_MAX_RESULT_BYTES)"
-            return failure("result_too_large", f"The tool ran, but its result is {size}.")
+            return too_large(max_bytes)
         plain = jsontext.loads_bounded(result)
     except BaseException as error:  # Serialisers are the tool's code too.
         told = "The tool ran, but its result could not be stored as JSON"
@@ -41,6 +62,8 @@ def returned(value: Any, max_bytes: int) -> Outcome:
 
 def raised(name: str, error: BaseException) -> Outcome:
     error = sole_cause(error)
+    if isinstance(error, Ended):
+        return error.outcome
     if isinstance(error, Defer):
         return Outcome("deferred", delay=error.timeout)
     message = message_of(error)
@@ -50,8 +73,7 @@ def raised(name: str, error: BaseException) -> Outcome:
     if isinstance(error, ToolError):
         return failure("tool_error", message or "The tool failed.")
     log_fault(f"Tool {name}", error)
-    described = f"{type(error).__name__}: {message}".removesuffix(": ")
-    return failure("tool_exception", described, "The tool failed with an internal error.")
+    return internal_failure(f"{type(error).__name__}: {message}".removesuffix(": "))
 
 
 def sole_cause(error: BaseException) -> BaseException:

@@ -1,0 +1,105 @@
+"""`offpath tools` and `offpath call`: try tools with no model and no Redis."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from offpath.errors import SetupError
+
+from .options import Mcp, Tools, settings_with
+from .terminal import printable
+
+if TYPE_CHECKING:
+    from offpath.settings import Settings
+    from offpath.toolkit import Context, Outcome, Tool, Toolbox
+
+
+def tools(tools: Tools = None, mcp: Mcp = None) -> None:
+    """Print the tools' declarations as the model sees them."""
+    from dataclasses import asdict
+
+    toolbox = _load(settings_with(tools=tools, mcp=mcp))
+    _print_json([asdict(tool.declaration) for tool in toolbox.tools.values() if tool.chat])
+
+
+def call(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")],
+    arguments: Annotated[str, typer.Argument(metavar="ARGS", help="Its arguments, as a JSON object.")] = "{}",
+    variables: Annotated[str, typer.Option("--vars", metavar="JSON", help="The values of ctx.vars.")] = "{}",
+    tools: Tools = None,
+    mcp: Mcp = None,
+) -> None:
+    """Check the arguments, run one tool once, and print its result. No approval is asked for."""
+    import asyncio
+
+    from offpath import jsontext
+    from offpath.ids import new_id
+    from offpath.toolkit import Context
+
+    values = _json_object(arguments, "ARGS")
+    ctx = Context(call_id=new_id("call"), vars=_json_object(variables, "--vars"), on_progress=_note)
+    settings = settings_with(tools=tools, mcp=mcp)
+    toolbox = _load(settings)
+    if name not in toolbox.tools:
+        raise SetupError(f"There is no tool named {name}. There are: {', '.join(toolbox.tools) or 'none'}.")
+    with redirect_stdout(sys.stderr):
+        outcome = asyncio.run(_attempt(toolbox, toolbox.tools[name], values, ctx, settings))
+    if outcome.result is not None:
+        _print_json(jsontext.loads(outcome.result))
+    elif outcome.error is None:
+        _note("The tool deferred its result. In a running stack, the call would now wait for it.")
+    else:
+        _note(f"{'retry' if outcome.status == 'retry' else outcome.error['code']}: {outcome.error['message']}")
+        raise typer.Exit(1)
+
+
+async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Context", settings: "Settings") -> "Outcome":
+    import asyncio
+
+    from offpath.toolkit import Rejected, Runner
+    from offpath.toolkit.outcome import failure
+
+    try:
+        validated = tool.validate(arguments)
+        async with Runner(toolbox, settings) as runner:
+            ctx.state = runner.state
+            await toolbox.screen(tool.name, arguments, ctx)
+            async with asyncio.timeout(tool.timeout):
+                return await runner.run(tool, validated, arguments, ctx)
+    except Rejected as rejected:
+        return failure(rejected.code, rejected.message)
+    except TimeoutError:
+        return failure("timeout", f"The tool did not finish within {tool.timeout:g} s.")
+
+
+def _load(settings: "Settings") -> "Toolbox":
+    from offpath.toolkit import load_toolbox
+
+    if not (settings.tools or settings.mcp):
+        raise SetupError("Name the tools with --tools or --mcp, such as --tools offpath.tools.examples")
+    with redirect_stdout(sys.stderr):  # What a tool's file prints must not spoil the JSON.
+        return load_toolbox(settings)
+
+
+def _json_object(text: str, what: str) -> dict[str, Any]:
+    from offpath import jsontext
+
+    try:
+        value = jsontext.loads_bounded(text.encode())
+    except ValueError as error:
+        raise SetupError(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise SetupError(f"""{what} must be a JSON object, such as '{{"id": 1}}'""")
+    return value
+
+
+def _print_json(value: object) -> None:
+    import json
+
+    print(printable(json.dumps(value, indent=2, ensure_ascii=False)))
+
+
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
