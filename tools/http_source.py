@@ -45,6 +45,13 @@ class _Endpoint(Options):
     # Not the webhook secret: a tenant can read that one, and could then call the endpoint past every check.
     secret: Expanded = Field("", validate_default=True)
 
+    @field_validator("headers")
+    @classmethod
+    def _not_the_signature(cls, headers: dict[str, str]) -> dict[str, str]:
+        if any(name.lower().startswith("webhook-") for name in headers):
+            raise ValueError("the webhook-* headers are set by Offpath")
+        return headers
+
     @field_validator("secret")
     @classmethod
     def _standard_secrets(cls, text: str) -> str:

@@ -160,8 +160,9 @@ class Connection:
     async def _note_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._http_status = response.status_code
-            # A server that has forgotten the session should answer 404, but many answer 400.
+            # A server that has forgotten the session should answer 404, but many answer 400. Neither ran the call.
             if response.status_code in (400, 404) and "mcp-session-id" in response.request.headers:
+                response.status_code = 404
                 self._retire()
 
     def _retire(self) -> None:

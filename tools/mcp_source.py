@@ -39,13 +39,19 @@ def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
         origin = f"MCP server {name} ({path})"
         if not values.get("disabled"):
             with blaming(origin):
-                entries[origin] = checked(_Entry, {key: values[key] for key in values if key not in _FOREIGN_KEYS})
+                entries[origin] = _entry({key: values[key] for key in values if key not in _FOREIGN_KEYS})
     servers = {origin: Server(entry, settings.max_result_bytes) for origin, entry in entries.items()}
     for (origin, server), listed in zip(servers.items(), asyncio.run(_listings(servers)), strict=True):
         if isinstance(listed, Unreachable):
             raise SetupError(f"{origin} is not available: {listed}.")
         _add_tools(toolbox, server, entries[origin], listed, origin)
         toolbox.connections.append(server.opened)
+
+
+def _entry(values: dict[str, Any]) -> _Entry:
+    if misplaced := [key for key in values if key in Options.model_fields]:
+        raise ValueError(f'{misplaced[0]}: put it under "defaults", or under a tool\'s name in "tools"')
+    return checked(_Entry, values)
 
 
 async def _listings(servers: dict[str, Server]) -> list[list[types.Tool] | Unreachable]:

@@ -5,7 +5,6 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -13,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from offpath import jsontext
 from offpath.models.base import Declaration
 from offpath.toolkit.context import Context
+from offpath.toolkit.docstrings import read_docstring
 from offpath.toolkit.grounded_fields import marked_values, mentions_grounded
 from offpath.toolkit.options import Options
 from offpath.toolkit.outcome import log_fault
@@ -28,7 +28,7 @@ class FunctionTool(Tool):
             raise ValueError("it is a generator; return the result, and report on the way with ctx.progress()")
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
-        summary, described = _read_docstring(function)
+        summary, described = read_docstring(inspect.getdoc(function) or "")
         description = (options.description or summary).strip()
         if not description:
             raise ValueError("it has no description; write a docstring that tells the model what it does")
@@ -73,16 +73,6 @@ class _Untitled(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
-
-
-def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    parsed = docstring_parser.parse(inspect.getdoc(function) or "")
-    described = {
-        name.strip(): " ".join((parameter.description or "").split())
-        for parameter in parsed.params
-        for name in parameter.arg_name.split(",")
-    }
-    return parsed.description or "", described
 
 
 def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:

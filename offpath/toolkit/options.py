@@ -4,12 +4,23 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from offpath.toolkit.text import one_line, path_text
 
 M = TypeVar("M", bound=BaseModel)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _function_or(kind: Any, wording: str) -> BeforeValidator:
+    """One message, where Pydantic would give one for each branch of the union."""
+
+    def check(value: object) -> object:
+        if not (isinstance(value, kind) or callable(value)):
+            raise ValueError(f"it should be {wording} or a function")
+        return value
+
+    return BeforeValidator(check)
 
 
 class Options(BaseModel):
@@ -25,10 +36,10 @@ class Options(BaseModel):
     queue: str = Field("default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
     chat: bool = True
     isolate: bool = False
-    approval: bool | Callable[..., object] = False
+    approval: Annotated[bool | Callable[..., object], _function_or(bool, "true, false")] = False
     approver: Literal["operator", "user"] = "operator"
     wait_timeout: Seconds | None = None
-    status: str | Callable[..., object] | None = None
+    status: Annotated[str | Callable[..., object] | None, _function_or(str | None, "text")] = None
 
 
 def checked(model: type[M], values: Mapping[str, Any]) -> M:

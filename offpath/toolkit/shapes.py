@@ -4,6 +4,7 @@ Left alone, Pydantic reads true as 1 and 0 as a date in 1970, and drops a nested
 mode goes too far the other way: it refuses 4821.0 and "4821", which models send and which lose nothing.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -23,6 +24,7 @@ _KINDS = {
     type(None): "null",
 }
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
+_TIMESTAMP = re.compile(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?")  # Pydantic would read "2027" as seconds since 1970.
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -45,10 +47,16 @@ class Shape:
         self._branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
         kinds = [_kinds_of(branch) for branch in self._branches]
         self._kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
+        formats = {branch.get("format") for branch in self._branches if "string" in _kinds_of(branch)}
+        self._text_is_a_date = bool(formats) and formats <= {"date", "date-time"}
 
     def tidy(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
         """A copy with exact conversions made and nulls that stand for "not given" left out."""
         kind = _KINDS.get(type(value))
+        if kind == "number" and not math.isfinite(value):
+            problems.append((path_text(path), "it should be a finite number"))
+        elif kind == "string" and self._text_is_a_date and _TIMESTAMP.fullmatch(value):
+            problems.append((path_text(path), "it should be a date in ISO 8601 form, such as 2030-12-31"))
         if not self._kinds:
             return value
         if kind not in self._kinds:
