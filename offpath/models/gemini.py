@@ -5,9 +5,10 @@ history to Pydantic models and back on every step, and drop fields they don't kn
 below them. That layer is private: the SDK stays on its tested minor version, and a test compares the two ways.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import aiohttp
 from google import genai
@@ -15,6 +16,7 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.genai import _transformers, types
 
 from offpath.errors import SetupError
+from offpath.models import vertex_is_chosen
 from offpath.models.base import ModelError, Prompt, Reply
 from offpath.models.failures import unavailable
 from offpath.models.gemini_reply import CREDENTIALS, GeminiDraft, gemini_error
@@ -34,7 +36,7 @@ class Gemini:
             base_url=settings.model_base_url, timeout=round(self._timeout * 1000), aiohttp_client=self._session
         )
         try:
-            self._client = genai.Client(http_options=options)
+            self._client = genai.Client(http_options=options, **_vertex_project(settings))
             self._api = self._client._api_client
             path = _transformers.t_model(self._api, settings.model.removeprefix("gemini:"))
             self._whole = self._api._build_request("post", f"{path}:generateContent", {})
@@ -72,3 +74,11 @@ class Gemini:
             message = f"Google Cloud gave no token ({type(error).__name__}). Check GOOGLE_APPLICATION_CREDENTIALS."
             raise ModelError("model_auth", message) from None
         return cast(aiohttp.ClientResponse, sent.response_stream)
+
+
+def _vertex_project(settings: Settings) -> dict[str, Any]:
+    """Given another address, the SDK ignores the project in its own variables, and then sends no credentials."""
+    project = os.environ.get("GOOGLE_CLOUD_PROJECT")
+    if not (settings.model_base_url and project and vertex_is_chosen()):
+        return {}
+    return {"project": project, "location": os.environ.get("GOOGLE_CLOUD_LOCATION") or "global"}

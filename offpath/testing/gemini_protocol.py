@@ -75,7 +75,7 @@ class GeminiProtocol:
 
     def _read_contents(self, request: Request) -> None:
         calls: list[dict[str, Any]] = []
-        last_role = None
+        last_role = ""
         for content in request.body["contents"]:
             role, parts = content["role"], content["parts"]
             require(role in ("user", "model"), f"the role {role!r} is neither user nor model")
