@@ -1,0 +1,1 @@
+"""Reading a batch's upload, and writing its results."""

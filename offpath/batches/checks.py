@@ -1,0 +1,78 @@
+"""The checks between a row and a call."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from offpath import jsontext
+from offpath.routing import call_queue
+from offpath.store.batches import Row
+from offpath.store.work import CallPlan, milliseconds
+from offpath.toolkit import Context, Rejected, Tool, Toolbox
+from offpath.toolkit.text import one_line
+
+from .rows import MAX_CUSTOM_ID_CHARS, Problem, RawRow
+
+MAX_PROBLEMS = 20
+_LONGEST_NAME = 128
+
+
+def no_such_tool(name: str, toolbox: Toolbox) -> str:
+    name = one_line(name, _LONGEST_NAME)
+    nearest = get_close_matches(name, toolbox.tools, 3)
+    return f'there is no tool named "{name}"' + (f" (nearest: {', '.join(nearest)})" if nearest else "")
+
+
+class Checker:
+    """`headings` gives the column of each argument, where rows have columns."""
+
+    def __init__(self, toolbox: Toolbox, context: Context, headings: Mapping[str, str]) -> None:
+        self._toolbox = toolbox
+        self._context = context
+        self._headings = headings
+        self._used: dict[str, Tool] = {}
+        self.total = self.invalid = self.needs_approval = 0
+        self.problems: list[Problem] = []  # The first ones.
+
+    def check(self, raw: RawRow) -> Row:
+        self.total += 1
+        tool = self._toolbox.tools.get(raw.tool)
+        arguments, carried = jsontext.dumps(raw.arguments), jsontext.dumps([raw.custom_id, raw.cells])
+        code, faults = "invalid_arguments", list(raw.faults)
+        if raw.custom_id is not None and len(str(raw.custom_id)) > MAX_CUSTOM_ID_CHARS:
+            faults.append(("custom_id", f"it is longer than {MAX_CUSTOM_ID_CHARS} characters"))
+        if tool is None and faults:
+            code = "invalid_row"
+        elif tool is None:
+            code, faults = "unknown_tool", [("tool", no_such_tool(raw.tool, self._toolbox))]
+        elif not any(place == "" for place, _ in faults):
+            try:
+                validated = tool.validate(raw.arguments)
+            except Rejected as rejection:
+                known = {place for place, _ in faults}
+                faults += [fault for fault in rejection.problems or [("", rejection.message)] if fault[0] not in known]
+            if not faults:
+                self._used[tool.name] = tool
+                needs_approval = tool.needs_approval(validated, self._context)
+                self.needs_approval += needs_approval
+                return Row(tool.name, arguments, carried, needs_approval)
+        return Row(one_line(raw.tool, _LONGEST_NAME), arguments, carried, error=self._reject(raw.line, code, faults))
+
+    def plans(self, wait_timeout: float) -> list[CallPlan]:
+        """How to call each tool that a good row named."""
+        return [
+            CallPlan(
+                name=tool.name,
+                queue=call_queue(tool, "batch"),
+                timeout=milliseconds(tool.timeout),
+                idempotent=tool.idempotent,
+                approver=tool.approver,
+                wait=milliseconds(tool.wait_timeout or wait_timeout),
+            )
+            for tool in self._used.values()
+        ]
+
+    def _reject(self, line: int, code: str, faults: list[tuple[str, str]]) -> bytes:
+        self.invalid += 1
+        problems = [Problem(line, self._headings.get(place, place) or None, cause) for place, cause in faults]
+        self.problems += problems[: MAX_PROBLEMS - len(self.problems)]
+        return jsontext.dumps({"code": code, "message": "; ".join(map(str, problems))})

@@ -1,0 +1,122 @@
+"""An upload, from its bytes to rows in the store. It is worked through in slices, between which chat is served."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, Literal, NamedTuple, TypeVar
+
+from offpath.settings import MEGABYTE
+from offpath.store.batches import Row
+from offpath.toolkit import Context, Toolbox
+
+from . import json_rows
+from .checks import MAX_PROBLEMS, Checker, no_such_tool
+from .csv_rows import CsvRows, Layout
+from .options import ReadingOptions
+from .rows import MAX_ROWS, MAX_UPLOAD_BYTES, BadUpload, RawRow
+from .text import Text
+
+T = TypeVar("T")
+Format = Literal["json", "jsonl", "csv"]
+
+_SLICE_SECONDS = 0.001
+_PART_ROWS, _PART_BYTES = 500, 200_000
+_PROBLEMS_IN_MESSAGE = 5
+
+
+class Body(NamedTuple):
+    file: IO[bytes]
+    digest: str
+
+
+def check_size(size: int) -> None:
+    if size > MAX_UPLOAD_BYTES:
+        raise BadUpload("upload_too_large", f"A batch takes at most {MAX_UPLOAD_BYTES // MEGABYTE:,} MB. Split it.")
+
+
+@asynccontextmanager
+async def received(chunks: AsyncIterable[bytes]) -> AsyncIterator[Body]:
+    """A large body goes to a file without a name, which not even a crash leaves behind."""
+    digest = hashlib.sha256()
+    with SpooledTemporaryFile(MEGABYTE) as file:
+        async for chunk in chunks:
+            check_size(file.tell() + len(chunk))
+            digest.update(chunk)
+            file.write(chunk)
+        yield Body(file, digest.hexdigest())
+
+
+async def in_slices(items: Iterable[T | None]) -> AsyncIterator[T]:
+    """Pass on all but None, and let other tasks run every millisecond. A thread would hold the GIL for longer."""
+    pause_at = time.perf_counter() + _SLICE_SECONDS
+    for item in items:
+        if item is not None:
+            yield item
+        if time.perf_counter() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.perf_counter() + _SLICE_SECONDS
+
+
+async def options_in_document(text: Text) -> dict[str, Any]:
+    return {name: value async for name, value in in_slices(json_rows.read_document_options(text))}
+
+
+def check_tool(form: Format, name: str | None, toolbox: Toolbox) -> None:
+    if name is None and form == "csv":
+        raise BadUpload("unknown_tool", "Say which tool the CSV file is for, with ?tool=NAME.")
+    if name is not None and name not in toolbox.tools:
+        raise BadUpload("unknown_tool", f"The batch cannot run: {no_such_tool(name, toolbox)}.")
+
+
+class Upload:
+    """Raises BadUpload."""
+
+    def __init__(self, text: Text, form: Format, options: ReadingOptions, toolbox: Toolbox, context: Context) -> None:
+        check_tool(form, options.tool, toolbox)
+        self._skips = options.on_invalid == "skip"
+        self.layout: Layout | None = None
+        self._rows: Iterable[RawRow | None]
+        headings = {}
+        if form == "csv":
+            self._rows = table = CsvRows(text, toolbox.tools[str(options.tool)], options)
+            self.layout, headings = table.layout, table.headings
+        else:
+            self._rows = (json_rows.read_lines if form == "jsonl" else json_rows.read_document)(text, options.tool)
+        self.checker = Checker(toolbox, context, headings)
+
+    async def parts(self) -> AsyncIterator[list[Row]]:
+        """The checked rows, as many at a time as the store takes. None may run unless this ends without an error."""
+        checker = self.checker
+        part: list[Row] = []
+        size = 0
+        async for raw in in_slices(self._rows):
+            if checker.total == MAX_ROWS:
+                raise BadUpload("upload_too_large", f"A batch takes at most {MAX_ROWS:,} rows. Split it.")
+            row = checker.check(raw)
+            if checker.invalid and not self._skips:
+                if len(checker.problems) == MAX_PROBLEMS:
+                    raise self._refusal("At least ")
+                continue
+            part.append(row)
+            size += len(row.arguments) + len(row.carried) + len(row.error or b"")
+            if len(part) == _PART_ROWS or size > _PART_BYTES:
+                yield part
+                part, size = [], 0
+        if checker.invalid and not self._skips:
+            raise self._refusal("")
+        if not checker.total:
+            raise BadUpload("empty_batch", "The upload holds no rows.")
+        if part:
+            yield part
+
+    def _refusal(self, how_many: str) -> BadUpload:
+        invalid, problems = self.checker.invalid, self.checker.problems
+        first = "; ".join(map(str, problems[:_PROBLEMS_IN_MESSAGE]))
+        message = (
+            f"{how_many}{invalid} {'row is' if invalid == 1 else 'rows are'} invalid, so nothing ran. "
+            f"Mend the file, or run the other rows with on_invalid=skip. First: {first}."
+        )
+        return BadUpload("invalid_rows", message, problems)

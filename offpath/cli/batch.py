@@ -1,0 +1,93 @@
+"""`offpath batch`: run a file of calls, and save the results."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offpath.errors import SetupError
+
+from .options import settings_with
+
+READING = "Reading the file"
+INTERRUPTED = 130
+
+
+class OnInvalid(StrEnum):
+    refuse = "refuse"
+    skip = "skip"
+
+
+class Decimal(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+
+
+def batch(
+    file: Annotated[
+        Path | None, typer.Argument(exists=True, dir_okay=False, help="A .csv, .tsv, .jsonl or .json file of calls.")
+    ] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="The tool to call for each row.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Where to save the results: as CSV if it ends in .csv.")
+    ] = None,
+    fields: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Keys of the result to give CSV columns, comma-separated.")
+    ] = None,
+    vars_: Annotated[str | None, typer.Option("--vars", metavar="JSON", help="Trusted values, for ctx.vars.")] = None,
+    max_failures: Annotated[int | None, typer.Option(min=1, help="Pause once so many calls have failed.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the rows, and run nothing.")] = False,
+    attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow an earlier batch, in place of FILE.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="With --attach: go on after a pause.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="With --attach: run the failed rows again.")] = False,
+    on_invalid: Annotated[
+        OnInvalid | None, typer.Option(help="With skip, bad rows do not stop the rest.", rich_help_panel=READING)
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If it is not UTF-8.", rich_help_panel=READING)
+    ] = None,
+    decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark.", rich_help_panel=READING)] = None,
+    date_order: Annotated[
+        DateOrder | None, typer.Option(help="Whether the day or the month comes first.", rich_help_panel=READING)
+    ] = None,
+) -> None:
+    """Call a tool for every row of a file. Exits with 1 unless every row succeeded."""
+    import asyncio
+
+    from .batch_session import Session
+    from .client import Client
+
+    if (file is None) == (attach is None):
+        raise SetupError("Give a file to run, or --attach ID to follow an earlier batch.")
+    if file and (resume or retry):
+        raise SetupError("--resume and --retry need --attach ID.")
+    if attach and dry_run:
+        raise SetupError("--dry-run needs a file.")
+    if file and out and out.exists() and out.samefile(file):
+        raise SetupError("--out names the input file. Choose another.")
+    options = {
+        "tool": tool,
+        "vars": vars_,
+        "max_failures": max_failures,
+        "dry_run": dry_run,
+        "on_invalid": on_invalid,
+        "encoding": encoding,
+        "decimal": decimal,
+        "date_order": date_order,
+    }
+    session = Session(Client.from_settings(settings_with()), out, fields, attach)
+    try:
+        if file:
+            succeeded = asyncio.run(session.run(file, {name: str(value) for name, value in options.items() if value}))
+        else:
+            succeeded = asyncio.run(session.attach(["resume"] * resume + ["retry"] * retry))
+    except KeyboardInterrupt:
+        session.say_how_to_return()
+        raise typer.Exit(INTERRUPTED) from None
+    raise typer.Exit(0 if succeeded else 1)

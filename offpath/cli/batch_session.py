@@ -1,0 +1,179 @@
+"""One use of `offpath batch`: send the file, follow the batch, save its results and sum it up."""
+
+import asyncio
+import os
+import shlex
+import time
+import uuid
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from offpath.errors import SetupError
+from offpath.toolkit.text import one_line
+
+from .client import ApiError, Client
+from .terminal import printable
+
+_TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
+_ENDINGS = ("succeeded", "failed", "rejected", "interrupted", "cancelled")
+_PAUSES = {
+    "max_failures": "it reached --max-failures",
+    "store_full": "Redis is short of memory",
+    "requested": "someone asked for that",
+}
+_POLL_SECONDS = 0.2
+_OUTAGE_SECONDS = 120
+
+Batch = dict[str, Any]
+
+
+class Session:
+    def __init__(self, api: Client, out: Path | None, fields: str | None, batch_id: str | None) -> None:
+        if out and not os.access(out if out.exists() else out.parent, os.W_OK):
+            raise SetupError(f"Cannot write {out}. Check that its folder exists and may be written to.")
+        self._api = api
+        self._out = out
+        self._fields = fields
+        self._id = batch_id
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    async def run(self, file: Path, options: dict[str, str]) -> bool:
+        """Returns whether every row succeeded or, in a dry run, is valid."""
+        async with self._api:
+            with self._console.status("Sending and checking the rows…"):
+                reply = await self._send(file, options)
+            if extras := reply["extra_columns"]:
+                self._say(f"Not arguments, so only carried to the results: {one_line(', '.join(extras))}")
+            if "dry_run" in options:
+                _show_check(reply)
+                return not reply["invalid"]
+            self._id = reply["id"]
+            self._say(f"Batch {self._id}: {reply['total']:,} rows.")
+            return await self._see_through()
+
+    async def attach(self, actions: Iterable[str]) -> bool:
+        async with self._api:
+            await self._api.get(self._path)
+            for action in actions:
+                await self._api.post(f"{self._path}/{action}")
+            return await self._see_through()
+
+    def say_how_to_return(self) -> None:
+        if self._id:
+            self._say(f"The batch goes on. To attach again: {self._command()}")
+        else:
+            self._say("Stopped before the batch was confirmed. GET /v1/batches shows whether it began.")
+
+    @property
+    def _path(self) -> str:
+        return f"/v1/batches/{quote(str(self._id), safe='')}"
+
+    async def _send(self, file: Path, options: dict[str, str]) -> Any:
+        headers = {"Content-Type": _TYPES.get(file.suffix.lower(), "text/csv"), "Idempotency-Key": uuid.uuid4().hex}
+        timeout = aiohttp.ClientTimeout(sock_connect=10)  # The reply comes once every row has been checked.
+        with file.open("rb") as data:
+            return await self._api.request(
+                "POST", "/v1/batches", data=data, params=options, headers=headers, timeout=timeout
+            )
+
+    async def _see_through(self) -> bool:
+        try:
+            batch = await self._follow()
+            if self._out:
+                await self._save(self._out)
+        except SetupError:
+            self._say(f"To attach again: {self._command()}")
+            raise
+        self._sum_up(batch)
+        return bool(batch["counts"]["succeeded"] == batch["total"])
+
+    async def _follow(self) -> Batch:
+        columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
+        with Progress(*columns, console=self._console, disable=not self._console.is_terminal) as progress:
+            bar = progress.add_task("")
+            told_of_approvals = False
+            while True:
+                batch = await self._read()
+                counts = batch["counts"]
+                done = sum(counts[status] for status in _ENDINGS)
+                progress.update(bar, total=batch["total"], completed=done, description=_pace(batch))
+                if counts["needs_approval"] and not told_of_approvals:
+                    told_of_approvals = True
+                    self._say(f"Some calls need approval: GET {self._path}/results?status=needs_approval")
+                if batch["ended_at"] or (batch["status"] == "paused" and not counts["running"]):
+                    return batch
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _read(self) -> Batch:
+        """A batch outlives a restart of the API or of Redis, so its progress bar does too."""
+        give_up = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                batch: Batch = await self._api.get(self._path)
+                return batch
+            except ApiError as error:
+                if error.status not in (None, 429, 502, 503, 504) or time.monotonic() > give_up:
+                    raise
+            await asyncio.sleep(1)
+
+    async def _save(self, out: Path) -> None:
+        params = {"format": "csv" if out.suffix.lower() == ".csv" else "jsonl"}
+        params |= {"fields": self._fields} if self._fields else {}
+        # A download that breaks off must not pass for the results. A device or a link is written through, though.
+        in_place = out.is_symlink() or (out.exists() and not out.is_file())
+        draft = out if in_place else out.with_name(f".{out.name}.{os.getpid()}.part")
+        try:
+            with draft.open("wb") as file:
+                async with self._api.open("GET", f"{self._path}/results", params=params) as response:
+                    async for chunk in response.content.iter_any():
+                        file.write(chunk)
+            if not in_place:
+                draft.replace(out)
+        except OSError as error:
+            raise SetupError(f"Cannot write {out}: {error.strerror}.") from None
+        finally:
+            if not in_place:
+                draft.unlink(missing_ok=True)
+
+    def _sum_up(self, batch: Batch) -> None:
+        counts = ", ".join(f"{count:,} {status}" for status, count in batch["counts"].items() if count)
+        print(f"{batch['status'].capitalize()}: {counts}.")
+        for cause in sorted(batch["causes"], key=lambda cause: -cause["count"]):
+            example = printable(one_line(cause["message"]))
+            print(f"  {cause['count']:,} {cause['status']} with {printable(cause['code'])}, such as: {example}")
+        if batch["status"] == "paused":
+            print(f"It paused because {_PAUSES[batch['pause_reason']]}. To go on: {self._command()} --resume")
+        elif batch["status"] == "completed" and batch["counts"]["failed"]:
+            print(f"To run the failed rows again: {self._command()} --retry")
+        print(f"Results: {self._out}" if self._out else f"To save the results: {self._command()} --out results.csv")
+
+    def _command(self) -> str:
+        words = ["offpath", "batch", "--attach", str(self._id)]
+        words += ["--out", str(self._out)] if self._out else []
+        return shlex.join(words + (["--fields", self._fields] if self._fields else []))
+
+    def _say(self, text: str) -> None:
+        self._console.print(printable(text))
+
+
+def _pace(batch: Batch) -> str:
+    parts = [f"{count:,} {status}" for status in ("failed", "needs_approval") if (count := batch["counts"][status])]
+    if batch["per_second"]:
+        rate = batch["per_second"]
+        parts += [f"{rate:,.{0 if rate >= 10 else 2}f}/s", f"{timedelta(seconds=round(batch['seconds_left']))} left"]
+    return " · ".join(parts)
+
+
+def _show_check(check: dict[str, Any]) -> None:
+    approvals = f", {check['needs_approval']:,} would need approval" if check["needs_approval"] else ""
+    print(f"Checked {check['total']:,} rows: {check['invalid']:,} invalid{approvals}. Nothing ran.")
+    for problem in check["errors"]:
+        column = f", column {problem['column']}" if problem["column"] else ""
+        print(printable(f"  line {problem['line']}{column}: {problem['message']}"))

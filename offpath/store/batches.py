@@ -1,0 +1,122 @@
+"""What clients do with batches. Records come back as finished JSON text."""
+
+import secrets
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Literal, NamedTuple, TypedDict
+
+from offpath import jsontext
+from offpath.store.channel import Channel
+from offpath.store.turns import Webhook
+from offpath.store.work import CallPlan, milliseconds
+
+UPLOAD_LEASE = 60.0  # Seconds without a new part, after which an upload is taken for abandoned.
+_NEVER_RAN = '{"code":"cancelled","message":"Cancelled before it ran."}'
+
+Action = Literal["pause", "resume", "cancel", "retry", "delete"]
+
+
+class Row(NamedTuple):
+    """A checked row. None of its texts holds a line break."""
+
+    tool: str
+    arguments: bytes
+    carried: bytes  # Comes back with the row's call.
+    needs_approval: bool = False
+    error: bytes | None = None  # It is rejected.
+
+
+class RowCall(NamedTuple):
+    position: int
+    json: str  # The row's latest call.
+    arguments: str  # As uploaded. An approver may have changed the call's.
+    carried: str
+
+
+class Identity(TypedDict):
+    tenant: str
+    key: str | None  # The idempotency key, with a digest of its request.
+    fingerprint: str | None
+
+
+class NewBatch(Identity):
+    id: str
+    # context (for tools), metadata, target (for deliveries), layout (for results), carried (the extra columns' names)
+    blobs: dict[str, bytes]
+    webhook: Webhook | None
+    max_failures: int | None
+
+
+class Batches:
+    def __init__(self, channel: Channel) -> None:
+        self._ask = channel.ask
+
+    async def earlier(self, identity: Identity) -> str | None:
+        return await self._ask("earlier_batch", identity) or None
+
+    async def add_rows(
+        self, tenant: str, batch_id: str, first: int, rows: Sequence[Row], lease: float = UPLOAD_LEASE
+    ) -> None:
+        """Store a few hundred rows out of sight, until `accept` or `discard`."""
+        texts: list[str | bytes] = []
+        rejected: list[int | bytes] = []
+        for position, row in enumerate(rows, first):
+            flag = b"a" if row.needs_approval else b""
+            texts += str(position), b"\n".join((row.tool.encode(), flag, row.arguments, row.carried))
+            if row.error:
+                rejected += position, row.error
+        request = {"tenant": tenant, "id": batch_id, "first": first, "rows": texts, "rejected": rejected}
+        await self._ask("add_rows", {**request, "size": sum(map(len, texts)), "lease": milliseconds(lease)})
+
+    async def discard(self, batch_id: str) -> None:
+        await self._ask("discard_upload", {"id": batch_id})
+
+    async def accept(self, batch: NewBatch, plans: Sequence[CallPlan]) -> str:
+        """Start the rows that were added, with a plan for each of their tools. Returns the batch."""
+        blobs = batch["blobs"] | {f"plan:{plan['name']}": jsontext.dumps(plan) for plan in plans}
+        return str(await self._ask("accept_batch", {**batch, "blobs": blobs, "mixed": len(plans) > 1}))
+
+    async def read(self, tenant: str, batch_id: str) -> str:
+        return str((await self._ask("batch", {"tenant": tenant, "id": batch_id}))["json"])
+
+    async def layout(self, tenant: str, batch_id: str) -> str | None:
+        return (await self._ask("batch", {"tenant": tenant, "id": batch_id, "layout": True}))["layout"] or None
+
+    async def control(self, tenant: str, batch_id: str, action: Action, statuses: Sequence[str] = ()) -> None:
+        """Returns once the action has reached every open call. `statuses` are the ones to retry."""
+        address = {"tenant": tenant, "id": batch_id}
+        request = {**address, "action": action, "statuses": statuses, "token": secrets.token_hex(12)}
+        await self._ask("control_batch", request)
+        while await self._ask("tend_batch", address):
+            pass
+
+    async def calls(
+        self, tenant: str, batch_id: str, statuses: Iterable[str], first: int = 0
+    ) -> AsyncIterator[list[RowCall]]:
+        """The rows with these statuses, in order, a page at a time."""
+        request = {"tenant": tenant, "id": batch_id, "wanted": dict.fromkeys(statuses, True)}
+        while True:
+            page = await self._ask("batch_rows", {**request, "first": first})
+            fields = page["fields"]
+            yield [_row_call(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
+            if not (first := page["next"]):
+                return
+
+
+def _row_call(position: int, status: str, row: str, call_id: str, call: str) -> RowCall:
+    """`call` is a call's JSON, the outcome that it was folded into, or empty if the row never started."""
+    tool, _, arguments, carried = row.split("\n")
+    if not call.startswith("{"):
+        _, attempts, created, ended, edited, late, error, result = (call or "\n" * 7).split("\n", 7)
+        if not call and status == "cancelled":
+            error = _NEVER_RAN
+        call = (
+            f'{{"id":"{call_id}","name":{jsontext.dumps(tool).decode()},"step":null,"arguments":{edited or arguments},'
+            f'"status":"{status}","result":{result or "null"},"error":{error or "null"},"progress":null,'
+            f'"attempts":{attempts or 0},"client":false,"approver":null,"late_outcome":{late or "null"},'
+            f'"expires_at":null,"created_at":{_seconds(created)},"ended_at":{_seconds(ended)}}}'
+        )
+    return RowCall(position, call, arguments, carried)
+
+
+def _seconds(time: str) -> str:
+    return f"{time[:-3]}.{time[-3:]}" if time else "null"

@@ -1,0 +1,152 @@
+-- The window through which rows become calls.
+--
+-- Each tenant has a line per tool, in which its batches take turns, a row each. A line keeps only as many unstarted
+-- calls in the queue as it started in the last moment. So a queue never holds more than a moment's work of any
+-- tenant, however quick or slow the tool and however many workers there are, and a newcomer waits no longer.
+
+local keys = batches.key
+local SMALLEST_WINDOW, LARGEST_WINDOW = 4, 128
+local MOMENT = 200
+local BYTES_PER_PLACE = 8192 -- A large row takes several places in the window.
+local MOST_QUEUED, MOST_WAITING = 1000, 10000 -- Per batch: calls that wait for a retry, and for someone.
+local FIRST_TRIAL = 100
+local to_feed, feeding = {}, false
+
+local function recent_starts(line)
+  return line.starts * math.exp(math.min(0, line.started - now) / MOMENT)
+end
+
+local function save(line)
+  if line.batches == 0 and line.taken == 0 then
+    records.delete(line)
+  else
+    records.save(line)
+  end
+end
+
+local function may_start_more(batch)
+  local counts = batch.counts
+  if batch.status ~= 'running' or batch.unstarted == 0 then
+    return false
+  end
+  local queued = counts.queued - batch.unstarted
+  -- A batch that is to stop at failures earns its width with successes, or an outage would meet every row at once.
+  local width = batch.max_failures and math.max(FIRST_TRIAL, batch.max_failures) + batch.successes or math.huge
+  return queued < MOST_QUEUED and counts.needs_approval + counts.needs_result < MOST_WAITING
+    and queued + counts.running < width
+end
+
+-- Moves the batch to the line where it now belongs, if any. `batches.feed` must follow.
+function batches.line_up(batch)
+  local id = may_start_more(batch) and 'line:' .. batch.tenant .. ':' .. batch.plan.name or nil
+  if id == batch.line then
+    return
+  end
+  if batch.line then
+    local line = records.load(batch.line)
+    redis.call('LREM', keys.line .. line.id, -1, batch.id)
+    line.batches = line.batches - 1
+    save(line)
+  end
+  if id then
+    local line = records.load(id) or records.create({ id = id, batches = 0, taken = 0, starts = 0, started = now })
+    redis.call('LPUSH', keys.line .. id, batch.id)
+    line.batches = line.batches + 1
+    save(line)
+    to_feed[#to_feed + 1] = id
+  end
+  batch.line = id
+  records.save(batch)
+end
+
+-- Sets the cursor on the next row to start, and `plan` to how its tool's calls are made.
+function batches.seek(batch, first)
+  batch.cursor = batch.unstarted > 0 and batches.next_pending(batch, first) or batch.total
+  if batch.unstarted > 0 and (batch.mixed or not batch.plan) then
+    local tool = redis.call('HGET', keys.rows .. batch.id, batch.cursor):match('^[^\n]*')
+    if not batch.plan or batch.plan.name ~= tool then
+      batch.plan = cjson.decode((records.get(batch, 'plan:' .. tool)))
+    end
+  end
+end
+
+local function start_row(batch, line)
+  local row = batch.cursor
+  local text = redis.call('HGET', keys.rows .. batch.id, row)
+  local flag, arguments_at = text:match('^[^\n]*\n(%a?)\n()')
+  local places = 1 + math.floor(#text / BYTES_PER_PLACE)
+  local call = {
+    id = batches.call_id(batch, row, batch.run), tenant = batch.tenant, batch = batch.id, row = row, run = batch.run,
+    lane = 'batch', screen = true, label = batch.plan.name, status = flag == 'a' and 'needs_approval' or 'queued',
+    arguments = text:sub(arguments_at, text:find('\n', arguments_at, true) - 1),
+  }
+  for name, value in pairs(batch.plan) do
+    call[name] = value
+  end
+  if call.status == 'queued' then
+    call.places, call.approver, line.taken = places, nil, line.taken + places
+    records.save(line)
+  end
+  batches.spend(places)
+  batches.mark(batch, row, 'open')
+  redis.call('ZADD', keys.open .. batch.id, row, call.id)
+  batch.unstarted = batch.unstarted - 1
+  batches.seek(batch, row + 1)
+  calls.create(call)
+end
+
+local function feed_line(line)
+  local window = math.min(LARGEST_WINDOW, SMALLEST_WINDOW + recent_starts(line))
+  while line.batches > 0 and line.taken + 1 <= window do
+    if not batches.may_spend() then
+      return timers.set('line', line.id, now)
+    end
+    local list = keys.line .. line.id
+    local batch = records.load(redis.call('LMOVE', list, list, 'LEFT', 'RIGHT'))
+    if intake.has_memory_for(0) then
+      start_row(batch, line)
+    else
+      batches.spend(1)
+      batches.pause(batch, 'store_full')
+    end
+  end
+end
+
+local function feed_all()
+  while to_feed[1] do
+    local line = records.load(table.remove(to_feed))
+    if line then
+      feed_line(line)
+    end
+  end
+end
+
+-- Starts rows in every line that has gained room or a batch. Starting one leads back here, hence `feeding`.
+function batches.feed()
+  if to_feed[1] and not feeding then
+    feeding = true
+    local ok, fault = pcall(feed_all)
+    feeding = false
+    if not ok then
+      error(fault, 0)
+    end
+  end
+end
+
+function timers.handlers.line(id)
+  to_feed[#to_feed + 1] = id
+  batches.feed()
+end
+
+-- The call has started, or been withdrawn. `batches.feed` must follow.
+function batches.leave_window(call)
+  if call.places then
+    local line = records.load('line:' .. call.tenant .. ':' .. call.name)
+    if call.status == 'running' then
+      line.starts, line.started = recent_starts(line) + 1, now
+    end
+    line.taken, call.places = line.taken - call.places, nil
+    save(line)
+    to_feed[#to_feed + 1] = line.id
+  end
+end
