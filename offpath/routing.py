@@ -28,6 +28,10 @@ def groups(toolbox: Toolbox) -> list[str]:
     return sorted({DEFAULT_GROUP} | {tool.queue for tool in toolbox.tools.values()})
 
 
+def all_queues(settings: Settings, toolbox: Toolbox) -> list[str]:
+    return [queue for group in groups(toolbox) for queue in slots_by_queue(settings, group)]
+
+
 def rules(settings: Settings, toolbox: Toolbox) -> dict[str, Rule | None]:
     model_rate = parse_rate(settings.model_rate) if settings.model_rate else None
     return {

@@ -1,1 +1,1 @@
-"""The Celery worker: one task module per job."""
+"""Celery workers: the step, call and delivery tasks, and the pool that runs them."""

@@ -31,7 +31,8 @@ class Connection:
             raise SetupError("OFFPATH_REDIS_URL must be a redis://, rediss:// or unix:// URL.") from None
 
     async def send(self, *command: str | bytes | int | float) -> None:
-        await self._redis.send_packed_command(hiredis.pack_command(command), check_health=False)
+        packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+        await self._redis.send_packed_command(packed, check_health=False)
 
     async def receive(self) -> Any:
         return await self._redis.read_response()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from offpath import jsontext
 from offpath.store.channel import Channel
 
 
@@ -103,6 +104,14 @@ class DeliveryOutcome(TypedDict):
 Outcome = StepOutcome | CallOutcome | DeliveryOutcome
 
 
+def failure_code(outcome: Outcome) -> str | None:
+    """Why the work did not succeed, in a word that holds nobody's text."""
+    error = outcome.get("error")
+    if isinstance(error, bytes):
+        return str(jsontext.loads(error)["code"])
+    return outcome["status"] if outcome["status"] in ("retry", "failed") else None
+
+
 class Work:
     def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
@@ -112,9 +121,6 @@ class Work:
     ) -> "asyncio.Future[list[Claim]]":
         request = {"worker": worker, "token": token, "queue": queue, "ids": ids, "history_bytes": history_bytes}
         return self._ask("claim", request)
-
-    def give_back(self, ids: Sequence[str]) -> "asyncio.Future[None]":
-        return self._ask("give_back", {"ids": ids})
 
     def finish(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
         return self._ask("finish", {"worker": worker, "ticket": ticket, "outcome": outcome})

@@ -6,7 +6,7 @@ local FORMAT = 1
 local now -- Redis's clock in milliseconds, read once per round trip. Every time and span here is in milliseconds.
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
-local events, history, conversations, turns, calls, deliveries = {}, {}, {}, {}, {}, {}
+local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
 
 local key = {
   meta = 'offpath:meta', -- hash: format, secret, and when the store was last seen awake

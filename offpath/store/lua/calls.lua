@@ -181,7 +181,7 @@ end
 
 -- Celery's revoke. A step's task id stands for its turn.
 function ops.revoke(request)
-  local record = records.load(request.id)
+  local record = records.look_up(request.id)
   if record and record.kind == 'call' then
     calls.cancel(record)
   elseif record and record.kind == 'turn' then

@@ -117,7 +117,7 @@ function ops.retry_delivery(request)
 end
 
 function ops.deliveries_of(request)
-  local subject, ids = records.load(request.subject), {}
+  local subject, ids = records.look_up(request.subject), {}
   for _, id in ipairs(subject and subject.tenant == request.tenant and subject.deliveries or {}) do
     local wanted = remove_value({ unpack(request.statuses) }, records.load(id).status)
     if wanted and (not request.before or id < request.before) then

@@ -17,9 +17,14 @@ function records.load(id)
   return record or nil
 end
 
+-- For an id from outside, which must not be able to name any other kind of key.
+function records.look_up(id)
+  return id:find('^%a+_[%w_]+$') and records.load(id) or nil
+end
+
 -- Another tenant's record does not exist.
 function records.find(kind, id, tenant)
-  local record = records.load(id)
+  local record = records.look_up(id)
   return record and record.kind == kind and record.tenant == tenant and record or nil
 end
 

@@ -142,16 +142,6 @@ function ops.claim(request)
   return claimed
 end
 
--- Returns popped messages to the head of their queue, for another worker.
-function ops.give_back(request)
-  for position = #request.ids, 1, -1 do
-    local record = records.load(request.ids[position])
-    if record and record.work == 'ready' then
-      redis.call('RPUSH', key.queue .. record.queue, celery_message(record))
-    end
-  end
-end
-
 -- With `still_running`, the outcome is a timeout and the code has yet to return: it keeps its slot.
 -- With no outcome, the code was stopped or the worker's own code failed, as `cause` says.
 function ops.finish(request)

@@ -1,0 +1,125 @@
+"""`offpath worker`: start-up, and a shutdown that lets running work finish."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import uvloop
+
+from offpath import routing
+from offpath.errors import SetupError
+from offpath.links import Links
+from offpath.logs import log_loop_error, set_up_logging
+from offpath.models import check_model, open_model
+from offpath.process import prepare_to_serve
+from offpath.settings import Settings
+from offpath.store import Store
+from offpath.toolkit import Runner, Toolbox, load_toolbox
+from offpath.tracing import open_tracer
+from offpath.webhooks.guard import AddressGuard
+from offpath.webhooks.sender import Sender
+
+from .call import run_call
+from .celery_parts.app import make_app
+from .celery_parts.events import TaskEvents
+from .celery_parts.node import Node
+from .celery_parts.tasks import TaskRunner
+from .delivery import run_delivery
+from .heartbeat import Heartbeat
+from .job import Handler, Worker
+from .pool import Pool
+from .spans import with_span
+from .step import run_step
+from .sweeper import read_inbox, sweep_forever
+
+log = logging.getLogger("offpath.worker")
+
+HANDLERS: dict[str, Handler] = {"offpath.step": run_step, "offpath.call": run_call, "offpath.delivery": run_delivery}
+LAST_WORDS_SECONDS = 2
+
+
+def run(settings: Settings, groups: list[str]) -> None:
+    """Work until SIGTERM or SIGINT. Raises SetupError."""
+    set_up_logging(settings)
+    toolbox = load_toolbox(settings)
+    if unknown := sorted(set(groups) - set(routing.groups(toolbox))):
+        raise SetupError(
+            f"No tool uses the queue {unknown[0]!r}. The queues are: {', '.join(routing.groups(toolbox))}."
+        )
+    if routing.DEFAULT_GROUP in groups:
+        check_model(settings)
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(log_loop_error)
+    serving = loop.create_task(_serve(settings, toolbox, groups))
+    while not serving.done():
+        # Raised in a task that a tool started, these two leave the loop. They must fail only that call.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(serving)
+    serving.result()
+    # Tools that outlived the grace period may hold threads that a normal exit would wait for.
+    sys.stdout.flush()
+    logging.shutdown()
+    os._exit(0)
+
+
+@asynccontextmanager
+async def _open(settings: Settings, toolbox: Toolbox, takes_steps: bool) -> AsyncIterator[Worker]:
+    async with AsyncExitStack() as stack:
+        store = await Store.open(settings.redis_url, routing.rules(settings, toolbox))
+        store.channel.patient = True
+        stack.push_async_callback(store.close)
+        sender = Sender(AddressGuard(settings.webhook_allow), settings.webhook_timeout)
+        stack.push_async_callback(sender.aclose)
+        model = open_model(settings) if takes_steps else None
+        if model:
+            stack.push_async_callback(model.aclose)
+        runner = await stack.enter_async_context(Runner(toolbox, settings))
+        name = f"offpath-{secrets.token_hex(4)}@{socket.gethostname()}"
+        yield Worker(name, settings, store, toolbox, runner, model, sender, Links(store.secret, settings.link_lifetime))
+
+
+async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> None:
+    loop, tracer = asyncio.get_running_loop(), open_tracer()
+    handlers = {name: with_span(tracer, handler) if tracer else handler for name, handler in HANDLERS.items()}
+    slots = {queue: count for group in groups for queue, count in routing.slots_by_queue(settings, group).items()}
+    async with _open(settings, toolbox, routing.DEFAULT_GROUP in groups) as worker:
+        app = make_app(settings)
+        events = TaskEvents(app, worker.id)
+        pool = Pool(worker, slots, handlers, TaskRunner(app, worker.id, list(HANDLERS)), events)
+        node = Node(app, worker, pool.jobs, slots)
+        heartbeat, wake, signals = Heartbeat(worker, pool), asyncio.Event(), asyncio.Queue[None]()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, signals.put_nowait, None)
+        prepare_to_serve()
+        duties = [asyncio.create_task(duty) for duty in (sweep_forever(worker, wake), read_inbox(worker, pool, wake))]
+        intakes = pool.open()
+        heartbeat.start()
+        node.start()
+        log.debug("Worker %s is ready", worker.id)
+
+        await _first_of(signals.get(), asyncio.shield(asyncio.gather(*duties, *intakes)))
+        await _first_of(pool.drain(), signals.get(), asyncio.sleep(settings.shutdown_grace))
+        for job in list(pool.jobs.values()):
+            job.stop()
+        await _first_of(pool.wait_for_jobs(), asyncio.sleep(LAST_WORDS_SECONDS))
+        heartbeat.stop()
+        await _first_of(worker.store.work.retire(worker.id), asyncio.sleep(LAST_WORDS_SECONDS))
+        for duty in duties:
+            duty.cancel()
+        events.close()
+    if tracer:
+        tracer.close()
+
+
+async def _first_of(*awaitables: Awaitable[object]) -> None:
+    done, pending = await asyncio.wait(map(asyncio.ensure_future, awaitables), return_when=asyncio.FIRST_COMPLETED)
+    for future in pending:
+        future.cancel()
+    for future in done:
+        future.result()

@@ -1,0 +1,30 @@
+"""What a turn offers the model: its system prompt and its tools."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from offpath import jsontext
+from offpath.models.base import Declaration
+from offpath.toolkit import ClientTool, Tool, client_tool
+
+from .job import Worker
+
+
+class Offer(NamedTuple):
+    system: str | None
+    tools: dict[str, Tool | ClientTool]
+    declarations: tuple[Declaration, ...]
+    stream: bool
+
+
+@lru_cache(maxsize=64)
+def read_offer(worker: Worker, options_json: str) -> Offer:
+    options = jsontext.loads(options_json)
+    chosen = set(options["tools"]) if "tools" in options else worker.toolbox.tools
+    tools: dict[str, Tool | ClientTool] = {
+        name: tool for name, tool in worker.toolbox.tools.items() if tool.chat and name in chosen
+    }
+    for declared in options.get("client_tools", ()):
+        tools[declared["name"]] = client_tool(declared["name"], declared.get("description"), declared.get("parameters"))
+    declarations = tuple(tool.declaration for tool in tools.values())
+    return Offer(options.get("system", worker.settings.system), tools, declarations, options.get("stream", False))

@@ -1,0 +1,120 @@
+"""The checks between a model's request and a call. The model only requests: nothing runs that fails one."""
+
+import asyncio
+from collections import defaultdict
+from difflib import get_close_matches
+from typing import Any
+
+from offpath import jsontext
+from offpath.history import RequestedCall
+from offpath.ids import fingerprint
+from offpath.routing import call_queue
+from offpath.store.work import CallPlan, StepClaim, milliseconds
+from offpath.toolkit import ClientTool, Context, Rejected, Tool, ungrounded, ungrounded_error
+
+from .job import Worker, error_json
+from .offer import read_offer
+
+MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
+_LONGEST_NAME = 128
+_MOST_NAMES_LISTED = 20
+
+
+class Planner:
+    """Plans the calls of one step."""
+
+    def __init__(self, worker: Worker, claim: StepClaim) -> None:
+        self._worker = worker
+        self._claim = claim
+        self.offer = read_offer(worker, claim["options"])
+        self._failed_in: defaultdict[str, set[str]] = defaultdict(set)
+        self._interrupted: set[str] = set()
+        for failure in claim["failures"].split():
+            signature, status, step = failure.split(":")
+            self._failed_in[signature].add(step)
+            if status == "interrupted":
+                self._interrupted.add(signature)
+        self.answer_now = (
+            claim["step"] >= worker.settings.max_steps
+            or claim["calls"] >= worker.settings.max_calls
+            or any(len(steps) > MOST_FAILURES for steps in self._failed_in.values())
+        )
+
+    async def plan(self, requests: list[RequestedCall]) -> list[CallPlan]:
+        plans = (self._plan(number, request) for number, request in enumerate(requests, self._claim["calls"] + 1))
+        if self._worker.toolbox.has_hooks:  # They may be slow. Without them, tasks would cost more than the checks.
+            return await asyncio.gather(*plans)
+        return [await plan for plan in plans]
+
+    async def _plan(self, number: int, request: RequestedCall) -> CallPlan:
+        name, arguments = request["name"][:_LONGEST_NAME], request["arguments"]
+        tool = self.offer.tools.get(name)
+        label = name if isinstance(tool, Tool) else "(client)" if tool else "(unknown)"
+        plan: CallPlan = {"name": name, "label": label, "arguments": jsontext.dumps(arguments)}
+        try:
+            if self.answer_now or number > self._worker.settings.max_calls:
+                raise Rejected("call_limit", "This turn may make no more calls. Answer with what you have.")
+            if tool is None:
+                raise self._unknown(name)
+            validated = tool.validate(arguments)
+            plan["signature"] = fingerprint([name, validated])
+            self._check_repeat(plan["signature"])
+            if isinstance(tool, Tool) and (values := tool.grounded(validated)):
+                await self._check_grounded(values)
+            context = self._context(number)
+            await self._worker.toolbox.screen(name, validated, context)
+        except Rejected as rejection:
+            plan.setdefault("signature", fingerprint([name, arguments]))
+            return plan | {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
+        return plan | self._dispatch(tool, validated, context)
+
+    def _dispatch(self, tool: Tool | ClientTool, validated: dict[str, Any], context: Context) -> CallPlan:
+        wait_timeout = self._worker.settings.wait_timeout
+        if isinstance(tool, ClientTool):
+            return {"status": "needs_result", "client": True, "wait": milliseconds(wait_timeout)}
+        plan: CallPlan = {
+            "status": "queued",
+            "queue": call_queue(tool),
+            "timeout": milliseconds(tool.timeout),
+            "idempotent": tool.idempotent,
+            "status_text": tool.status_text(validated, context),
+        }
+        if tool.needs_approval(validated, context):
+            wait = milliseconds(tool.wait_timeout or wait_timeout)
+            plan |= {"status": "needs_approval", "approver": tool.approver, "wait": wait}
+        return plan
+
+    def _unknown(self, name: str) -> Rejected:
+        names = list(self.offer.tools)
+        if len(names) > _MOST_NAMES_LISTED:
+            advice = f"The nearest names are: {', '.join(get_close_matches(name, names, 5, 0))}."
+        else:
+            advice = f"The tools are: {', '.join(names)}." if names else "Answer without tools."
+        return Rejected("unknown_tool", f"There is no tool named {name!r} in this turn. {advice}")
+
+    def _check_repeat(self, signature: str) -> None:
+        if signature in self._interrupted:
+            message = "The same call was interrupted and may have taken effect, so it is not run again. Tell the user."
+            raise Rejected("repeated_call", message)
+        if len(self._failed_in.get(signature, ())) >= MOST_FAILURES:
+            raise Rejected("repeated_call", "The same call has already failed twice. Answer with what you have.")
+
+    async def _check_grounded(self, values: list[tuple[str, Any]]) -> None:
+        claim = self._claim
+        entries, before = claim["history"], claim["window"]
+        while values := ungrounded(values, map(jsontext.loads, reversed(entries))):
+            if before <= 0 or not entries:
+                raise ungrounded_error(values)
+            entries = await self._worker.store.work.older_history(claim["tenant"], claim["conversation"], before)
+            before -= len(entries)
+
+    def _context(self, number: int) -> Context:
+        claim = self._claim
+        return Context(
+            call_id=f"call{claim['id'].removeprefix('turn')}_{number}",
+            tenant=claim["tenant"],
+            vars=jsontext.loads(claim["context"])["vars"],
+            turn_id=claim["id"],
+            conversation_id=claim["conversation"],
+            state=self._worker.runner.state,
+        )

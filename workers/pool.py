@@ -1,0 +1,135 @@
+"""Takes work from the queues as slots are free, runs each piece as a Celery task, and records how it ended."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from offpath.logs import log_ids
+from offpath.store.channel import StoreFault
+from offpath.store.lists import QueueReader
+from offpath.store.work import Outcome
+
+from .celery_parts.events import TaskEvents
+from .celery_parts.tasks import TaskRunner
+from .job import Handler, Job, Worker
+
+log = logging.getLogger("offpath.worker")
+
+MOST_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
+
+
+class _Queue:
+    def __init__(self, url: str, name: str, slots: int) -> None:
+        self.name = name
+        self.reader = QueueReader(url, name)
+        self.free = slots
+        self.slot_freed = asyncio.Event()
+
+
+class Pool:
+    def __init__(
+        self,
+        worker: Worker,
+        slots: Mapping[str, int],
+        handlers: Mapping[str, Handler],
+        tasks: TaskRunner,
+        events: TaskEvents,
+    ) -> None:
+        self.jobs: dict[str, Job[Any]] = {}  # By ticket.
+        self._worker = worker
+        self._work = worker.store.work
+        self._queues = [_Queue(worker.store.url, name, count) for name, count in slots.items()]
+        self._handlers = handlers
+        self._tasks = tasks
+        self._events = events
+        self._tokens = itertools.count(1)
+        self._running: set[asyncio.Task[None]] = set()
+        self._intakes: list[asyncio.Task[None]] = []
+        self._claiming: set[asyncio.Task[Any] | None] = set()
+        self._draining = False
+
+    def open(self) -> list[asyncio.Task[None]]:
+        self._intakes = [asyncio.create_task(self._take_from(queue)) for queue in self._queues]
+        return self._intakes
+
+    def consuming(self) -> list[str]:
+        return [queue.name for queue in self._queues if queue.reader.connected and not self._draining]
+
+    def stop_job(self, ticket: str) -> None:
+        if job := self.jobs.get(ticket):
+            job.stop()
+
+    async def drain(self) -> None:
+        """Take nothing new, and wait for what is running."""
+        self._draining = True
+        for intake in self._intakes:
+            if intake not in self._claiming:  # What is being claimed is ours to run.
+                intake.cancel()
+        await asyncio.wait(self._intakes)
+        await self.wait_for_jobs()
+
+    async def wait_for_jobs(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def _take_from(self, queue: _Queue) -> None:
+        worker, intake = self._worker, asyncio.current_task()
+        try:
+            while not self._draining:
+                if not queue.free:
+                    queue.slot_freed.clear()
+                    await queue.slot_freed.wait()
+                elif ids := await queue.reader.pop_ids(min(queue.free, MOST_TAKEN_AT_ONCE)):
+                    self._claiming.add(intake)
+                    with suppress(StoreFault):  # Logged already. The sweep sends them again.
+                        token, history_bytes = next(self._tokens), worker.settings.history_bytes
+                        for claim in await self._work.claim(worker.id, token, queue.name, ids, history_bytes):
+                            self._start(Job(claim, queue.name), queue)
+                    self._claiming.discard(intake)
+        finally:
+            await queue.reader.close()
+
+    def _start(self, job: Job[Any], queue: _Queue) -> None:
+        queue.free -= 1
+        self.jobs[job.claim["ticket"]] = job
+        self._running.add(asyncio.create_task(self._run(job, queue), name=job.claim["label"]))
+
+    async def _run(self, job: Job[Any], queue: _Queue) -> None:
+        claim, worker_id = job.claim, self._worker.id
+        task = job.task = asyncio.current_task()
+        log_ids.set(_ids_of(claim))
+        self._events.started(job)
+        outcome: Outcome | None = None
+        try:
+            if not job.stopped:
+                outcome = await self._tasks.run(claim, self._handlers[claim["task"]](self._worker, job))
+        except asyncio.CancelledError:
+            if not job.stopped:
+                log.error("%s was cancelled by other code", claim["label"])
+        except Exception:
+            log.exception("%s failed inside Offpath", claim["label"])
+        job.task = None
+        self._events.ended(job, outcome)
+        try:
+            if outcome:
+                await self._work.finish(worker_id, claim["ticket"], outcome)
+            else:
+                await self._work.abandon(worker_id, claim["ticket"], "stopped" if job.stopped else "died")
+        except StoreFault:
+            self._work.abandon(worker_id, claim["ticket"], "died")
+        finally:
+            del self.jobs[claim["ticket"]]
+            self._running.discard(task)
+            queue.free += 1
+            queue.slot_freed.set()
+
+
+def _ids_of(claim: Mapping[str, Any]) -> dict[str, str]:
+    owner = claim.get("turn") or claim.get("batch") or claim.get("subject") or claim["id"]
+    ids = {"turn_id" if owner.startswith("turn") else "batch_id": owner}
+    if owner != claim["id"]:
+        ids["delivery_id" if "subject" in claim else "call_id"] = claim["id"]
+    return ids

@@ -1,0 +1,85 @@
+"""The step task: ask the model once, then record its answer or the calls that it requests."""
+
+import asyncio
+import logging
+
+from offpath import jsontext
+from offpath.models.base import ModelError, Prompt, Reply
+from offpath.store.work import StepClaim, StepOutcome, Work
+
+from .backoff import retry_delay
+from .job import Job, Worker, error_json
+from .planning import Planner
+
+log = logging.getLogger("offpath.steps")
+
+LONGEST_RETRY_AFTER = 600
+
+
+async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
+    assert worker.model
+    claim, planner = job.claim, Planner(worker, job.claim)
+    offer = planner.offer
+    prompt = Prompt(offer.system, claim["history"], offer.declarations, planner.answer_now)
+    text = _TextStream(worker.store.work, claim["ticket"]) if offer.stream else None
+    try:
+        reply = await worker.model.step(prompt, text.add if text else None)
+    except ModelError as error:
+        return _after_error(worker, claim, error)
+    finally:
+        if text:
+            text.flush()
+    if not reply.entry["calls"]:
+        return _answer(reply)
+    if claim["step"] > worker.settings.max_steps:
+        message = "The model kept requesting tools when told to answer. OFFPATH_MAX_STEPS sets the limit."
+        return {"status": "failed", "usage": reply.usage, "error": error_json("step_limit", message)}
+    calls = await planner.plan(reply.entry["calls"])
+    return {"status": "requested", "usage": reply.usage, "entry": jsontext.dumps(reply.entry), "calls": calls}
+
+
+def _answer(reply: Reply) -> StepOutcome:
+    entry, answer = jsontext.dumps(reply.entry), jsontext.dumps(reply.entry["text"])
+    outcome: StepOutcome = {"status": "answered", "usage": reply.usage, "entry": entry, "answer": answer}
+    if reply.cut_off:
+        outcome["error"] = error_json("answer_cut_off", f"The answer is incomplete: {reply.cut_off}")
+    return outcome
+
+
+def _after_error(worker: Worker, claim: StepClaim, error: ModelError) -> StepOutcome:
+    soon_enough = (error.retry_after or 0) <= LONGEST_RETRY_AFTER
+    if error.retryable and soon_enough and claim["retried"] < worker.settings.model_retries:
+        log.info("A step failed with %s, and will be tried again", error.code)
+        return {"status": "retry", "usage": error.usage, "delay": retry_delay(claim["retried"], error.retry_after)}
+    log.warning("A step failed with %s", error.code)
+    return {
+        "status": "failed",
+        "usage": error.usage,
+        "error": error_json(error.code, error.message),
+        "too_long": error.code == "input_too_long",
+        "input_at_fault": error.input_at_fault,
+        "results_at_fault": error.input_at_fault and error.code in ("blocked", "input_too_long"),
+    }
+
+
+class _TextStream:
+    """Text that arrives while a write is under way goes out as one event."""
+
+    def __init__(self, work: Work, ticket: str) -> None:
+        self._work = work
+        self._ticket = ticket
+        self._pieces: list[str] = []
+        self._sent = 0
+        self._writing = False
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        if not self._writing:
+            self.flush()
+
+    def flush(self, _: "asyncio.Future[None] | None" = None) -> None:
+        self._writing = bool(self._pieces)
+        if self._pieces:
+            self._sent += 1
+            self._work.stream_text(self._ticket, self._sent, "".join(self._pieces)).add_done_callback(self.flush)
+            self._pieces.clear()

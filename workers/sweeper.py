@@ -1,0 +1,40 @@
+"""Every worker sweeps, so recovery, timers and expiry need no process of their own."""
+
+import asyncio
+from contextlib import suppress
+
+from offpath.routing import all_queues
+from offpath.store.channel import StoreFault
+from offpath.store.lists import WAKE, ListReader, inbox_key
+
+from .job import Worker
+from .pool import Pool
+
+
+async def sweep_forever(worker: Worker, wake: asyncio.Event) -> None:
+    settings = worker.settings
+    queues = all_queues(settings, worker.toolbox)
+    retention = {"conversation": settings.conversation_retention, "batch": settings.batch_retention}
+    loop = asyncio.get_running_loop()
+    while True:
+        wake.clear()
+        pause = 1.0
+        with suppress(StoreFault):  # Logged already.
+            pause = await worker.store.work.sweep(queues, retention)
+        timer = loop.call_later(pause, wake.set)
+        await wake.wait()
+        timer.cancel()
+
+
+async def read_inbox(worker: Worker, pool: Pool, wake: asyncio.Event) -> None:
+    """The store names work to stop, or with an empty item says that a timer is due before the next sweep."""
+    reader = ListReader(worker.store.url, inbox_key(worker.id), WAKE)
+    try:
+        while True:
+            for ticket in await reader.pop(1000):
+                if ticket:
+                    pool.stop_job(ticket.decode())
+                else:
+                    wake.set()
+    finally:
+        await reader.close()
