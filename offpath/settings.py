@@ -63,7 +63,7 @@ class Settings(BaseSettings):
     api_keys: CommaList = Field([], repr=False)
     api_key: str | None = Field(None, repr=False)
     cors_origins: CommaList = []
-    request_rate: RateText = "60000/m"
+    request_rate: RateText = "120000/m"
     link_lifetime: PositiveInt = DAY
 
     webhook_secret: CommaList = Field([], repr=False)

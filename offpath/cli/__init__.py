@@ -8,7 +8,7 @@ import typer
 
 from offpath.errors import FAULT_FILE_VARIABLE, SetupError
 
-from . import listen, roles, up
+from . import listen, roles, tools, up
 
 app = typer.Typer(
     help="Runs the function calls a model asks for, off the request path.",
@@ -21,6 +21,8 @@ app.command(rich_help_panel="Run one role")(roles.api)
 app.command(rich_help_panel="Run one role")(roles.worker)
 app.command(rich_help_panel="Run one role")(roles.flower)
 app.command(rich_help_panel="Use a running stack")(listen.listen)
+app.command(rich_help_panel="Try your tools")(tools.tools)
+app.command(rich_help_panel="Try your tools")(tools.call)
 
 
 def main() -> None:

@@ -1,0 +1,119 @@
+"""Accepting a turn: check the request, then put it on disk. The model is not waited for."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from fastapi import Request
+
+from offpath import jsontext
+from offpath.ids import digest, fingerprint, new_id
+from offpath.store.turns import NewTurn
+from offpath.store.work import milliseconds
+from offpath.toolkit import client_tool
+
+from .messages import check_length, stored_message
+from .problems import invalid
+from .requests import TurnRequest
+from .services import Caller, Services, caller_of, services_of
+from .targets import idempotency_key, tool_context, webhook_target
+
+MAX_CLIENT_TOOLS_BYTES = 256 * 1024
+DEFAULT_WORKING_SECONDS = 3600  # On top of the slowest tool's timeout.
+CHECKS_SECONDS = 60  # What a step may spend beyond the model's answer, on hooks above all.
+ENDINGS = ("turn.completed", "turn.failed", "turn.cancelled")
+
+
+async def accept_turn(request: Request, body: TurnRequest, **target_extra: object) -> tuple[str, str]:
+    """Returns the turn's id and its JSON, without links. `target_extra` goes to its webhooks' envelope."""
+    services, caller = services_of(request), caller_of(request)
+    if not services.tracer:
+        return await services.store.turns.accept(_new_turn(services, caller, request.headers, body, target_extra))
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "offpath"}
+    with services.tracer.span("invoke_agent offpath", "SERVER", request.headers.get("traceparent"), attributes) as span:
+        accepted = await services.store.turns.accept(_new_turn(services, caller, request.headers, body, target_extra))
+        span.set_attribute("offpath.turn.id", accepted[0])
+        return accepted
+
+
+def _new_turn(
+    services: Services,
+    caller: Caller,
+    headers: Mapping[str, str],
+    body: TurnRequest,
+    target_extra: Mapping[str, object],
+) -> NewTurn:
+    settings = services.settings
+    message = stored_message(body.message, settings, "message")
+    blobs = {"options": _options(services, body), "context": tool_context(services, caller, body.vars)}
+    if body.metadata:
+        blobs["metadata"] = jsontext.dumps(body.metadata)
+    webhook = None
+    if body.webhook_url is not None:
+        webhook, blobs["target"] = webhook_target(services, caller, body.webhook_url, _events(body), **target_extra)
+    elif body.webhook_events:
+        raise invalid([("webhook_events", "it needs a webhook_url")])
+    key = idempotency_key(headers)
+    shared = [body.vars, body.metadata, body.webhook_url, body.webhook_events]
+    return NewTurn(
+        id=new_id("turn"),
+        tenant=caller.tenant,
+        conversation=body.conversation_id or new_id("conv"),
+        message=jsontext.dumps(message.text),
+        attachments=message.attachments,
+        entry=message.entry,
+        blobs=blobs,
+        options=digest(blobs["options"] + jsontext.dumps(shared)),
+        webhook=webhook,
+        if_busy=body.if_busy,
+        key=key,
+        fingerprint=key and fingerprint(body.model_dump()),
+        size=2 * len(message.entry) + sum(map(len, blobs.values())),
+        step_timeout=milliseconds(settings.model_timeout + CHECKS_SECONDS),
+        turn_timeout=_working_time(services),
+        max_backlog=settings.max_backlog,
+    )
+
+
+def _events(body: TurnRequest) -> list[str]:
+    """A list that names no ending adds to the usual events, so asking for progress does not silence the answer."""
+    asked: list[str] = [*(body.webhook_events or ())]
+    return asked if any(event in ENDINGS for event in asked) else [*ENDINGS, "turn.needs_input", *asked]
+
+
+def _options(services: Services, body: TurnRequest) -> bytes:
+    options: dict[str, Any] = {"stream": True} if body.stream else {}
+    tools = services.toolbox.tools
+    if body.system is not None:
+        check_length(body.system, services.settings, "system")
+        options["system"] = body.system or None
+    if body.tools is not None:
+        if unknown := [name for name in body.tools if name not in tools or not tools[name].chat]:
+            raise invalid(("tools", f"there is no tool named {name!r} for chat") for name in unknown)
+        options["tools"] = sorted(set(body.tools))
+    if body.client_tools:
+        _check_client_tools(services, body)
+        options["client_tools"] = body.client_tools
+    return jsontext.dumps(options)
+
+
+def _check_client_tools(services: Services, body: TurnRequest) -> None:
+    if len(jsontext.dumps(body.client_tools)) > MAX_CLIENT_TOOLS_BYTES:
+        raise invalid([("client_tools", f"they are over {MAX_CLIENT_TOOLS_BYTES // 1024} KB as JSON")])
+    taken = (
+        {name for name, tool in services.toolbox.tools.items() if tool.chat} if body.tools is None else {*body.tools}
+    )
+    for position, spec in enumerate(body.client_tools or ()):
+        try:
+            if spec.name in taken:
+                raise ValueError(f"another tool in this turn is named {spec.name!r}")
+            client_tool(spec.name, spec.description, spec.parameters)
+        except ValueError as fault:
+            raise invalid([(f"client_tools[{position}]", str(fault))]) from None
+        taken.add(spec.name)
+
+
+@lru_cache(maxsize=1)
+def _working_time(services: Services) -> int:
+    slowest = max((tool.timeout for tool in services.toolbox.tools.values() if tool.chat), default=0)
+    return milliseconds(services.settings.turn_timeout or DEFAULT_WORKING_SECONDS + slowest)

@@ -1,0 +1,47 @@
+"""Following a turn as it changes. Readers cost no Redis connection of their own."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from offpath.store import Refused, StoreUnavailable
+from offpath.store.turns import Event, EventPage
+
+from .services import Services
+
+QUIET_SECONDS = 15
+
+
+async def wait_for_turn(services: Services, tenant: str, turn_id: str, seconds: float, after: int | None) -> str:
+    """The turn once it is past version `after` or, without that, not `looking_it_up`; or as it is after `seconds`."""
+    turns, watcher, loop = services.store.turns, services.watcher, asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    with watcher.watch(turn_id) as watch:
+        while not watcher.closing:
+            if turn := await turns.read_if_changed(tenant, turn_id, after):
+                return turn
+            if not await watch.wait(deadline - loop.time()):
+                break
+    return await turns.read(tenant, turn_id)
+
+
+async def follow_events(services: Services, tenant: str, turn_id: str, after: int) -> AsyncIterator[list[Event]]:
+    """The events past `after`, in bunches, until the last. An empty bunch says that nothing happened for a while.
+
+    It stops early if the turn is deleted or this process is shutting down, and waits out a Redis outage.
+    """
+    watcher = services.watcher
+    with watcher.watch(turn_id) as watch, suppress(Refused):
+        while not watcher.closing:
+            page: EventPage | None = None
+            with suppress(StoreUnavailable):
+                page = await services.store.turns.events(tenant, turn_id, after)
+            if page and page.events:
+                after = page.events[-1].id
+                yield page.events
+            if page and after < page.total:
+                continue
+            if page and page.ended:
+                return
+            while not await watch.wait(QUIET_SECONDS if page else 1) and page:
+                yield []

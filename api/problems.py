@@ -1,0 +1,97 @@
+"""Errors, as RFC 9457 problem documents with stable codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from offpath import jsontext
+from offpath.store import Refused, StoreUnavailable
+from offpath.toolkit.text import one_line, path_text
+
+MOST_FAULTS_LISTED = 20
+
+# The store's refusals: status, seconds to wait, and what to say.
+_REFUSALS: dict[str, tuple[int, int | None, str]] = {
+    "not_found": (404, None, "There is no such record. It may have expired or been deleted."),
+    "idempotency_key_reused": (422, None, "This Idempotency-Key was used for a different request."),
+    "backlog_full": (429, 5, "Too many turns are unfinished. OFFPATH_MAX_BACKLOG sets the limit."),
+    "store_full": (503, 30, "Redis is near its memory limit, so it takes no new work for now."),
+    "conversation_busy": (409, None, "A turn is running in this conversation, or it is being deleted."),
+    "conversation_full": (429, 5, "{} turns already wait in this conversation."),
+    "not_yours_to_settle": (403, None, "This link cannot settle that call."),
+    "call_not_waiting": (409, None, "The call is not waiting for this: its status is {}."),
+    "already_delivered": (409, None, "This webhook has been delivered."),
+}
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None, **members: object
+    ) -> None:
+        super().__init__(code)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.headers = headers
+        self.members = members
+
+    def response(self) -> Response:
+        title = HTTPStatus(self.status).phrase
+        body = {"type": "about:blank", "title": title, "status": self.status, "code": self.code, "detail": self.detail}
+        return Response(jsontext.dumps(body | self.members), self.status, self.headers, "application/problem+json")
+
+
+def invalid(faults: Iterable[tuple[str, str]], code: str = "invalid_request") -> Problem:
+    """Each fault is a field, or "" for the whole request, and what is wrong with it."""
+    shown = [(one_line(field, 100), one_line(cause, 400)) for field, cause in list(faults)[:MOST_FAULTS_LISTED]]
+    detail = "; ".join(f"{field}: {cause}" if field else cause for field, cause in shown)
+    return Problem(422, code, detail, errors=[{"field": field, "message": cause} for field, cause in shown])
+
+
+def from_pydantic(errors: Sequence[Mapping[str, Any]]) -> Problem:
+    def cause(error: Mapping[str, Any]) -> str:
+        return "no such field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+
+    def field(error: Mapping[str, Any]) -> str:
+        return path_text([part for part in error["loc"] if not str(part).startswith("<")])  # Less unions' tags.
+
+    return invalid((field(error), cause(error)) for error in errors[:MOST_FAULTS_LISTED])
+
+
+def as_problem(error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, Refused):
+        status, wait, detail = _REFUSALS[error.code]
+        return Problem(status, error.code, detail.format(error.detail), {"Retry-After": str(wait)} if wait else None)
+    if isinstance(error, StoreUnavailable):
+        detail = "Redis does not answer. The request may have been applied; an Idempotency-Key makes it safe to repeat."
+        return Problem(503, "store_unavailable", detail, {"Retry-After": "1"})
+    if isinstance(error, RequestValidationError):
+        return from_pydantic(error.errors())
+    if isinstance(error, HTTPException):
+        return Problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail, error.headers)
+    if isinstance(error, ClientDisconnect):
+        return Problem(400, "incomplete_body", "The connection closed before the body ended.")
+    return Problem(500, "internal_error", "Offpath failed. Its log has the details.")
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    async def answer(_: Request, error: Exception) -> Response:
+        return as_problem(error).response()
+
+    for kind in (
+        Problem,
+        Refused,
+        StoreUnavailable,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        Exception,
+    ):
+        app.add_exception_handler(kind, answer)

@@ -1,0 +1,118 @@
+"""The records that the API returns, described for the OpenAPI document. The store writes them as JSON itself."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from .requests import TurnStatus
+
+CallStatus = Literal[
+    "queued", "running", "needs_approval", "needs_result", "succeeded", "failed", "rejected", "cancelled", "interrupted"
+]
+DeliveryStatus = Literal["pending", "delivered", "failed"]
+
+
+class Error(BaseModel):
+    code: str
+    message: str
+
+
+class Call(BaseModel):
+    id: str
+    name: str
+    step: int | None
+    status: CallStatus
+    progress: str | None
+    arguments: Any = None
+    result: Any = None
+    error: Error | None = None
+    attempts: int = 0
+    client: bool = Field(description="The client runs it, and answers through /result.")
+    approver: Literal["operator", "user"] | None
+    late_outcome: dict[str, Any] | None = Field(None, description="What the code returned after the call had ended.")
+    expires_at: float | None
+    created_at: float
+    ended_at: float | None
+
+
+class Usage(BaseModel):
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+
+
+class TurnLinks(BaseModel):
+    self: str
+    events: str
+    cancel: str
+    call: str = Field(description="Fill in {call_id}, and {action} with approve, deny or result.")
+
+
+class Turn(BaseModel):
+    id: str
+    object: Literal["turn"]
+    conversation_id: str | None = None
+    sequence: int
+    version: int
+    status: TurnStatus
+    status_text: str
+    message: str
+    attachments: list[str]
+    calls: list[Call]
+    answer: str | None
+    error: Error | None
+    usage: Usage | None = None
+    metadata: dict[str, Any] = {}
+    created_at: float = Field(description="Seconds since 1970, as every time here.")
+    ended_at: float | None
+    links: TurnLinks
+
+
+class TurnPage(BaseModel):
+    items: list[Turn]
+    next: str | None
+
+
+class Message(BaseModel):
+    object: Literal["message"]
+    role: Literal["user", "assistant"]
+    text: str
+    attachments: list[str]
+    created_at: float
+
+
+class Conversation(BaseModel):
+    id: str
+    total: int
+    items: list[Turn | Message]
+    next: int | None
+
+
+class DeliveryAttempt(BaseModel):
+    at: float
+    http_status: int | None
+    error: str | None
+
+
+class Delivery(BaseModel):
+    id: str
+    type: str
+    subject_id: str
+    host: str
+    status: DeliveryStatus
+    attempts: list[DeliveryAttempt]
+    next_attempt_at: float | None
+    created_at: float
+
+
+class DeliveryPage(BaseModel):
+    items: list[Delivery]
+    next: str | None
+
+
+class ProblemDocument(BaseModel):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str

@@ -1,0 +1,63 @@
+"""Settling calls that wait for someone. The first settlement wins: a repeat is harmless, and any other gets 409."""
+
+from fastapi import APIRouter, Request, Response
+
+from offpath import jsontext
+from offpath.ids import fingerprint
+from offpath.toolkit import Rejected
+
+from ..bodies import body_schema, json_response, read_body
+from ..problems import invalid
+from ..records import Call
+from ..requests import Approval, CallResult, Denial
+from ..services import caller_of, services_of
+from ..settling import address_of, give_result
+from ..views import call_view
+
+router = APIRouter(prefix="/v1/calls", tags=["calls"])
+
+
+@router.post("/{call_id}/approve", response_model=Call, openapi_extra=body_schema(Approval, required=False))
+async def approve_call(request: Request, call_id: str) -> Response:
+    """Let the call run, with other arguments if they are given."""
+    edited = (await read_body(request, Approval)).arguments
+    if edited is not None:
+        await _check_edit(request, call_id, edited)
+    arguments = None if edited is None else jsontext.dumps(edited)
+    turns = services_of(request).store.turns
+    return _answer(
+        request, await turns.approve(address_of(request, call_id), fingerprint(["approve", edited]), arguments)
+    )
+
+
+@router.post("/{call_id}/deny", response_model=Call, openapi_extra=body_schema(Denial, required=False))
+async def deny_call(request: Request, call_id: str) -> Response:
+    """Reject the call. The model is told the reason."""
+    reason = (await read_body(request, Denial)).reason
+    message = "A person denied this call, so it did not run." + (f" Their reason: {reason}" if reason else "")
+    error = jsontext.dumps({"code": "denied", "message": message})
+    turns = services_of(request).store.turns
+    return _answer(request, await turns.deny(address_of(request, call_id), fingerprint(["deny", reason]), error))
+
+
+@router.post("/{call_id}/result", response_model=Call, openapi_extra=body_schema(CallResult))
+async def answer_call(request: Request, call_id: str) -> Response:
+    """Give the result of a client tool, or of a call that was deferred."""
+    return _answer(request, await give_result(request, call_id, await read_body(request, CallResult)))
+
+
+async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> None:
+    services = services_of(request)
+    call = jsontext.loads(await services.store.turns.read_call(address_of(request, call_id)))
+    tool = services.toolbox.tools.get(call["name"])
+    may_edit = call["approver"] == "user" or not caller_of(request).token
+    if tool and may_edit and call["status"] == "needs_approval":  # Or the store has the better answer.
+        try:
+            tool.validate(arguments)
+        except Rejected as rejection:
+            faults = [(f"arguments.{place}".rstrip("."), cause) for place, cause in rejection.problems]
+            raise invalid(faults or [("arguments", rejection.message)], rejection.code) from None
+
+
+def _answer(request: Request, call: str | None) -> Response:
+    return json_response(call_view(request, call)) if call else Response(status_code=204)

@@ -1,0 +1,5 @@
+"""Console."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

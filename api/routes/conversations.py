@@ -1,0 +1,52 @@
+"""Conversations."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from offpath import jsontext
+from offpath.store.turns import Message
+
+from ..bodies import body_schema, page_response, read_body
+from ..messages import stored_message
+from ..records import Conversation
+from ..requests import ConversationId, ImportedMessage, ImportedMessages, Limit
+from ..services import caller_of, services_of
+from ..views import turn_view
+
+router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
+
+
+@router.get("/{conversation_id}", response_model=Conversation)
+async def read_conversation(
+    request: Request,
+    conversation_id: ConversationId,
+    after: Annotated[int, Query(ge=0, lt=2**31, description="How many items to skip.")] = 0,
+    limit: Limit = 50,
+) -> Response:
+    """Its turns and appended messages, oldest first. Each turn has fresh links."""
+    turns, tenant = services_of(request).store.turns, caller_of(request).tenant
+    page, total = await turns.read_conversation(tenant, conversation_id, after, limit)
+    items = [turn_view(request, item) if item.startswith('{"id"') else item for item in page.items]
+    return page_response(items, id=conversation_id, total=total, next=after + len(items) if page.more else None)
+
+
+@router.post("/{conversation_id}/messages", status_code=204, openapi_extra=body_schema(ImportedMessages))
+async def append_messages(request: Request, conversation_id: ConversationId) -> None:
+    """Add to the history without running the model, to bring in a chat that began elsewhere."""
+    body = await read_body(request, ImportedMessages)
+    messages = [imported(request, message, f"messages[{n}].content") for n, message in enumerate(body.messages)]
+    await services_of(request).store.turns.append_messages(caller_of(request).tenant, conversation_id, messages)
+
+
+@router.delete("/{conversation_id}", status_code=204)
+async def delete_conversation(request: Request, conversation_id: ConversationId) -> None:
+    """Cancel what is running, and delete its history, turns, calls and deliveries."""
+    await services_of(request).store.turns.delete_conversation(caller_of(request).tenant, conversation_id)
+
+
+def imported(request: Request, message: ImportedMessage, field: str) -> Message:
+    stored = stored_message(message.content, services_of(request).settings, field, message.role)
+    item = {"object": "message", "role": message.role, "text": stored.text, "attachments": stored.attachments}
+    return Message(entry=stored.entry, item=jsontext.dumps(item | {"created_at": round(time.time(), 3)}))

@@ -1,0 +1,5 @@
+"""Responses."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

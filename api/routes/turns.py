@@ -1,0 +1,90 @@
+"""Turns."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, get_args
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from ..accepting import accept_turn
+from ..bodies import body_schema, json_response, page_response, read_body
+from ..following import follow_events, wait_for_turn
+from ..records import Turn, TurnPage
+from ..requests import Before, Limit, TurnRequest, TurnStatus
+from ..services import caller_of, services_of
+from ..views import event_view, id_of, turn_view
+
+LONGEST_WAIT = 300
+STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
+IDEMPOTENCY_KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255}}
+
+Position = Annotated[int | None, Query(ge=0, lt=2**31)]
+
+router = APIRouter(prefix="/v1/turns", tags=["turns"])
+
+
+@router.post(
+    "", status_code=202, response_model=Turn, openapi_extra=body_schema(TurnRequest) | {"parameters": [IDEMPOTENCY_KEY]}
+)
+async def create_turn(request: Request) -> Response:
+    """Accept a message. The answer comes later, by webhook, polling or events."""
+    _, turn = await accept_turn(request, await read_body(request, TurnRequest))
+    return json_response(turn_view(request, turn), 202)
+
+
+@router.get("", response_model=TurnPage)
+async def list_turns(
+    request: Request, status: TurnStatus | None = None, before: Before = None, limit: Limit = 50
+) -> Response:
+    """Newest first."""
+    statuses = [status] if status else get_args(TurnStatus)
+    page = await services_of(request).store.newest("turn", caller_of(request).tenant, statuses, before, limit)
+    turns = [turn_view(request, turn) for turn in page.items]
+    return page_response(turns, next=id_of(turns[-1]) if page.more else None)
+
+
+@router.get("/{turn_id}", response_model=Turn)
+async def read_turn(
+    request: Request, turn_id: str, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0, after: Position = None
+) -> Response:
+    """`wait` holds the reply until the turn is no longer `looking_it_up` or, with `after`, is past that version."""
+    services, tenant = services_of(request), caller_of(request).tenant
+    if wait:
+        turn = await wait_for_turn(services, tenant, turn_id, wait, after)
+    else:
+        turn = await services.store.turns.read(tenant, turn_id)
+    return json_response(turn_view(request, turn))
+
+
+@router.post("/{turn_id}/cancel", response_model=Turn)
+async def cancel_turn(request: Request, turn_id: str) -> Response:
+    """Stop the turn and its open calls. One that has ended stays as it is."""
+    turn = await services_of(request).store.turns.cancel(caller_of(request).tenant, turn_id)
+    return json_response(turn_view(request, turn))
+
+
+@router.get(
+    "/{turn_id}/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "There will be no more events."}},
+)
+async def stream_events(
+    request: Request,
+    turn_id: str,
+    after: Position = None,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+) -> Response:
+    """Server-sent events, from the first or from just after `Last-Event-ID` or `after`."""
+    services, tenant = services_of(request), caller_of(request).tenant
+    start = last_event_id if last_event_id is not None else after or 0
+    log = await services.store.turns.events(tenant, turn_id, 2**31)
+    if log.ended and start >= log.total:
+        return Response(status_code=204)  # Which tells an EventSource not to connect again.
+
+    async def frames() -> AsyncIterator[str]:
+        yield "retry: 1000\n\n"
+        async for events in follow_events(services, tenant, turn_id, start):
+            text = (f"id: {e.id}\nevent: {e.type}\ndata: {event_view(request, e.type, e.json)}\n\n" for e in events)
+            yield "".join(text) or ":\n\n"
+
+    return StreamingResponse(frames(), headers=STREAM_HEADERS, media_type="text/event-stream")

@@ -1,0 +1,76 @@
+"""`offpath api`: start-up and shutdown."""
+
+import asyncio
+import socket
+
+import uvicorn
+import uvloop
+
+from offpath import routing
+from offpath.errors import SetupError
+from offpath.links import Links
+from offpath.logs import log_loop_error, set_up_logging
+from offpath.process import prepare_to_serve
+from offpath.settings import Settings
+from offpath.stack.ports import free_port, is_loopback
+from offpath.store import Store
+from offpath.store.watcher import Watcher
+from offpath.toolkit import Toolbox, load_toolbox
+from offpath.tracing import open_tracer
+from offpath.webhooks.guard import AddressGuard
+
+from .app import create_app
+from .services import Services
+
+SHUTDOWN_SECONDS = 5
+KEEP_ALIVE_SECONDS = 75  # Longer than the usual proxy's, so that it never sends on a connection as we close it.
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    """Serve until SIGTERM or SIGINT. Raises SetupError."""
+    if not settings.api_keys and not is_loopback(host):
+        raise SetupError(f"The API would be open to the network on {host}. Set OFFPATH_API_KEYS to tenant:key.")
+    set_up_logging(settings)
+    free_port(host, port)
+    uvloop.run(_serve(settings, load_toolbox(settings), host, port))
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, services: Services) -> None:
+        super().__init__(config)
+        self._services = services
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._services.watcher.close()  # Streams and long polls end now, and their clients go to another process.
+        await super().shutdown(sockets)
+        if self._services.tracer:
+            self._services.tracer.close()
+
+
+async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> None:
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
+    guard = AddressGuard(settings.webhook_allow)
+    store = await Store.open(settings.redis_url, routing.rules(settings, toolbox))
+    links, sole_tenant = Links(store.secret, settings.link_lifetime), len(set(settings.tenants_by_key.values())) <= 1
+    services = Services(settings, toolbox, store, Watcher(store.url), links, guard, open_tracer(), sole_tenant)
+    config = uvicorn.Config(
+        create_app(services),
+        host,
+        port,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # It would hold links' tokens.
+        server_header=False,
+        backlog=8192,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    prepare_to_serve()
+    watching = asyncio.create_task(services.watcher.run())
+    try:
+        await _Server(config, services).serve()
+    finally:
+        watching.cancel()
+        await store.close()

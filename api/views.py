@@ -1,0 +1,62 @@
+"""A record as its reader may see it. A link's token is for an end user, who is shown no more than they need."""
+
+from typing import Any
+
+from fastapi import Request
+
+from offpath import jsontext
+
+from .services import caller_of, services_of
+
+_CALL_FIELDS = (
+    "id",
+    "name",
+    "step",
+    "status",
+    "progress",
+    "client",
+    "approver",
+    "expires_at",
+    "created_at",
+    "ended_at",
+)
+_TURN_FIELDS = (
+    "id", "object", "sequence", "version", "status", "status_text", "message", "attachments", "answer",
+    "created_at", "ended_at",
+)  # fmt: skip
+
+
+def id_of(record_json: str) -> str:
+    """The store writes the id first."""
+    return record_json[7 : record_json.index('"', 7)]
+
+
+def turn_view(request: Request, turn_json: str) -> str:
+    caller = caller_of(request)
+    if caller.token:
+        turn_json = jsontext.dumps(_visitor_turn(jsontext.loads(turn_json))).decode()
+    return services_of(request).links.add_to(turn_json, caller.origin, caller.tenant, id_of(turn_json), caller.token)
+
+
+def call_view(request: Request, call_json: str) -> str:
+    return jsontext.dumps(_visitor_call(jsontext.loads(call_json))).decode() if caller_of(request).token else call_json
+
+
+def event_view(request: Request, kind: str, event_json: str) -> str:
+    if kind not in ("call", "end"):
+        return event_json
+    head, separator, record = event_json[:-1].partition(',"call":' if kind == "call" else ',"turn":')
+    return f"{head}{separator}{call_view(request, record) if kind == 'call' else turn_view(request, record)}}}"
+
+
+def _visitor_turn(turn: dict[str, Any]) -> dict[str, Any]:
+    error = turn["error"] and {"code": turn["error"]["code"], "message": "The turn did not complete."}
+    return {name: turn[name] for name in _TURN_FIELDS} | {"calls": [*map(_visitor_call, turn["calls"])], "error": error}
+
+
+def _visitor_call(call: dict[str, Any]) -> dict[str, Any]:
+    shown = {name: call[name] for name in _CALL_FIELDS}
+    to_approve = call["status"] == "needs_approval" and call["approver"] == "user"
+    if to_approve or (call["status"] == "needs_result" and call["client"]):
+        shown["arguments"] = call["arguments"]
+    return shown
