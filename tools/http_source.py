@@ -24,6 +24,7 @@ from offpath.webhooks.signing import signed_headers
 from .source_file import Address, Expanded, Headers, blaming, read_entries
 
 CONNECT_SECONDS = 10
+LONGEST_WAIT = 3600
 # Shorter than servers keep one, since a request that meets a closing connection has an unknown outcome.
 IDLE_CONNECTION_SECONDS = 1
 
@@ -132,7 +133,9 @@ def _fault(reply: aiohttp.ClientResponse, content: bytes) -> Exception:
     if reply.status == HTTPStatus.TOO_MANY_REQUESTS or (
         reply.status == HTTPStatus.SERVICE_UNAVAILABLE and after is not None
     ):
-        return Retry(f"The tool did not run: its endpoint is busy ({reply.status}).", after)
+        return Retry(
+            f"The tool did not run: its endpoint is busy ({reply.status}).", after and min(after, LONGEST_WAIT)
+        )
     answered = f"The endpoint answered {reply.status}."
     if reply.status >= 500:
         return Ended(unanswered(answered))

@@ -72,6 +72,9 @@ def _add_tools(toolbox: Toolbox, server: Server, entry: _Entry, listed: list[typ
     for remote in offered.values():
         if entry.only is not None and remote.name not in entry.only:
             continue
+        if remote.execution and remote.execution.task_support == "required":
+            log.warning("%s: %s is left out, because it runs only as an MCP task", origin, remote.name)
+            continue
         with blaming(f"{origin}, tool {remote.name}"):
             # The server's own hints are not read: only the operator may say that a repeat is harmless.
             options = checked(Options, entry.defaults | entry.tools.get(remote.name, {}))

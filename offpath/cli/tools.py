@@ -65,7 +65,7 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
         validated = tool.validate(arguments)
         async with Runner(toolbox, settings) as runner:
             ctx.state = runner.state
-            await toolbox.screen(tool.name, arguments, ctx)
+            await toolbox.screen(tool.name, validated, ctx)
             async with asyncio.timeout(tool.timeout):
                 return await runner.run(tool, validated, arguments, ctx)
     except Rejected as rejected:

@@ -57,6 +57,5 @@ def test_every_schema_is_accepted_and_judges_calls_as_jsonschema_does():
                     verdict = Draft202012Validator(schema).is_valid(arguments)
                     assert accepts(tool, arguments) == verdict, (case["id"], arguments)
                     verdicts[verdict] += 1
-    print(schemas, verdicts)
     assert schemas == 600
     assert min(verdicts[True], verdicts[False]) > 600

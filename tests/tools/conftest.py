@@ -1,8 +1,11 @@
 import asyncio
 import json
+import socket
 import threading
+from contextlib import ExitStack
 
 import pytest
+import uvicorn
 from aiohttp import web
 
 from tests.toolkit.conftest import write  # noqa: F401
@@ -18,6 +21,23 @@ def mcp_bench(tmp_path):
         return Bench(mcp=[str(tmp_path / "mcp.json")])
 
     return mcp_bench
+
+
+@pytest.fixture
+def serve():
+    """Serves an ASGI app until the test ends, and gives its address."""
+
+    def serve(app):
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        thread = threading.Thread(target=lambda: asyncio.run(server.serve([listener])))
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, server, "should_exit", True)
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    with ExitStack() as stack:
+        yield serve
 
 
 class Site:

@@ -17,6 +17,9 @@ def reply_to(message):
             names, cursor = PAGES[params.get("cursor")]
             hints = {"idempotentHint": True, "readOnlyHint": True}
             tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": hints} for name in names]
+            tools.append(
+                {"name": "research", "inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}}
+            )
             body = {"result": {"tools": tools, "nextCursor": cursor}}
         case "tools/call", "echo":
             body = params["arguments"]

@@ -95,6 +95,7 @@ def test_a_reply_need_not_be_json(site, bench_with, reply, result):
         (200, gzip.compress(b"0" * 10**6), {"Content-Encoding": "gzip"}, ("failed", "result_too_large", None), "1,000"),
         (429, b"x" * 2000, {}, ("retry", "retries_exhausted", None), "did not run"),
         (503, b"", {"Retry-After": "7"}, ("retry", "retries_exhausted", 7), "did not run"),
+        (429, b"", {"Retry-After": "9" * 30}, ("retry", "retries_exhausted", 3600), "did not run"),
         (503, b"", {}, ("crashed", "tool_unanswered", None), "unknown"),
         (500, b'{"error": "a private trace"}', JSON, ("crashed", "tool_unanswered", None), "unknown"),
     ],

@@ -1,13 +1,10 @@
 import asyncio
 import os
 import signal
-import socket
 import sys
-import threading
 
 import psutil
 import pytest
-import uvicorn
 from aiohttp import web
 from offpath.tools import mcp_connection
 
@@ -42,17 +39,10 @@ def test_the_reference_time_server_works(mcp_bench):
 
 
 @pytest.fixture(params=["stdio", "http"])
-def sdk_route(request):
+def sdk_route(request, serve):
     if request.param == "stdio":
-        yield {"command": sys.executable, "args": [sdk_mcp_server.__file__]}
-        return
-    server = uvicorn.Server(uvicorn.Config(sdk_mcp_server.server.streamable_http_app(), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=lambda: asyncio.run(server.serve([listener])))
-        thread.start()
-        yield {"type": "http", "url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"}
-        server.should_exit = True
-        thread.join()
+        return {"command": sys.executable, "args": [sdk_mcp_server.__file__]}
+    return {"type": "http", "url": serve(sdk_mcp_server.server.streamable_http_app()) + "/mcp"}
 
 
 def test_progress_cancellation_and_large_results_pass_through(mcp_bench, sdk_route):
@@ -77,6 +67,11 @@ def test_tools_take_the_operators_options_and_never_the_servers_hints(mcp_bench)
         for name, tool in bench.toolbox.tools.items()
     } == {"say": ("Say it.", True, False), "p_files_read": ("files.read", False, True)}
     assert result_of(bench.once("p_files_read"))["name"] == "files.read"
+
+
+def test_every_page_of_tools_is_offered_except_those_that_could_never_run(mcp_bench, caplog):
+    assert list(mcp_bench(plain=PLAIN).toolbox.tools) == ["echo", "files_read", "whoami", "die"]
+    assert "research is left out" in caplog.text
 
 
 def test_a_server_gets_the_call_id_and_only_the_variables_meant_for_it(mcp_bench, monkeypatch):
@@ -231,7 +226,7 @@ def test_a_server_that_refuses_or_is_down_stops_start_up(site, mcp_bench):
         ({"command": "false"}, "ended before it was ready"),
         (PLAIN | {"type": "sse"}, "type: Input should be 'stdio', 'http'"),
         (PLAIN | {"approval": True}, 'approval: put it under "defaults"'),
-        (PLAIN | {"tools": {"ehco": {}}}, "no tool named ehco. It has: echo, files.read, whoami, die"),
+        (PLAIN | {"tools": {"ehco": {}}}, "no tool named ehco. It has: echo, files.read, "),
         (PLAIN | {"defaults": {"aproval": True}}, "tool echo: aproval: no such option"),
     ],
 )
@@ -251,3 +246,9 @@ def test_a_name_clash_names_both_sources(mcp_bench, write):
         mcp_bench(one=PLAIN, two=PLAIN)
     with pytest.raises(SetupError, match=r"named echo: in .*my_tools.py.* MCP server one"):
         Bench(tools=[write('@tool\ndef echo(): "Echo."')], mcp=["mcp.json"])
+
+
+def test_without_the_extra_it_says_how_to_install_it(mcp_bench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(SetupError, match=r'pip install "\.\[mcp\]"'):
+        mcp_bench(plain=PLAIN)
