@@ -46,7 +46,7 @@ class Cell:
 
     def __init__(self, schema: Any, root: dict[str, Any], habits: Habits) -> None:
         shape = Shape([schema], root)
-        self.may_be_null = "null" in shape._kinds
+        self.may_be_null = "null" in shape.kinds
         self._readers = _readers(shape, habits)
 
     def read(self, text: str) -> Any:
@@ -69,8 +69,8 @@ class _Ambiguous(ValueError):
 
 def _readers(shape: Shape, habits: Habits) -> list[Reader]:
     """In the order to try them."""
-    kinds = shape._kinds
-    texts = [branch for branch in shape._branches if branch.get("type") == "string" or "string" in kinds]
+    kinds = shape.kinds
+    texts = [branch for branch in shape.branches if branch.get("type") == "string" or "string" in kinds]
     choices = [value for branch in texts for value in branch.get("enum", [branch.get("const")]) if type(value) is str]
     formats = {branch.get("format") for branch in texts}
     readers: list[Reader] = []

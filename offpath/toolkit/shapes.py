@@ -44,10 +44,10 @@ class Shape:
     def __init__(self, schemas: list[Any], root: dict[str, Any]) -> None:
         self._root = root
         seen: set[int] = set()
-        self._branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
-        kinds = [_kinds_of(branch) for branch in self._branches]
-        self._kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
-        formats = {branch.get("format") for branch in self._branches if "string" in _kinds_of(branch)}
+        self.branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
+        kinds = [_kinds_of(branch) for branch in self.branches]
+        self.kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
+        formats = {branch.get("format") for branch in self.branches if "string" in _kinds_of(branch)}
         self._text_is_a_date = bool(formats) and formats <= {"date", "date-time"}
 
     def tidy(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
@@ -57,9 +57,9 @@ class Shape:
             problems.append((path_text(path), "it should be a finite number"))
         elif kind == "string" and self._text_is_a_date and _TIMESTAMP.fullmatch(value):
             problems.append((path_text(path), "it should be a date in ISO 8601 form, such as 2030-12-31"))
-        if not self._kinds:
+        if not self.kinds:
             return value
-        if kind not in self._kinds:
+        if kind not in self.kinds:
             return self._convert(value, path, problems)
         if kind == "object":
             return self._tidy_object(value, path, problems)
@@ -69,15 +69,15 @@ class Shape:
         return value
 
     def _convert(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
-        if "boolean" in self._kinds and value in ("true", "false"):
+        if "boolean" in self.kinds and value in ("true", "false"):
             return value == "true"
         number = jsontext.loads(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
-        if type(number) in (int, float) and "number" in self._kinds:
+        if type(number) in (int, float) and "number" in self.kinds:
             return number
         exact = type(number) is float and number.is_integer() and abs(number) < _LARGEST_EXACT_FLOAT
-        if (exact or type(number) is int) and "integer" in self._kinds:
+        if (exact or type(number) is int) and "integer" in self.kinds:
             return int(number)
-        wanted = " or ".join(sorted(self._kinds))
+        wanted = " or ".join(sorted(self.kinds))
         problems.append((path_text(path), f"it should be of type {wanted}, not {_KINDS.get(type(value))}"))
         return value
 
@@ -88,13 +88,13 @@ class Shape:
             if shape is None:
                 known = ", ".join(self._properties) or "none"
                 problems.append((path_text((*path, key)), f"there is no such argument (known: {known})"))
-            elif item is not None or not shape._kinds or "null" in shape._kinds or key not in self._properties:
+            elif item is not None or not shape.kinds or "null" in shape.kinds or key not in self._properties:
                 tidied[key] = shape.tidy(item, (*path, key), problems)
         return tidied
 
     @cached_property
     def _objects(self) -> list[dict[str, Any]]:
-        return [branch for branch in self._branches if "object" in _kinds_of(branch)]
+        return [branch for branch in self.branches if "object" in _kinds_of(branch)]
 
     @cached_property
     def _properties(self) -> dict[str, "Shape"]:
@@ -124,7 +124,7 @@ class Shape:
         """One shape for each place in a tuple, then one for all the rest."""
         arrays = [
             [*branch.get("prefixItems", ()), branch.get("items", True)]
-            for branch in self._branches
+            for branch in self.branches
             if "array" in _kinds_of(branch)
         ]
         places = range(max(map(len, arrays)))

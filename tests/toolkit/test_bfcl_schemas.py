@@ -1,11 +1,8 @@
 """The schemas of the Berkeley Function Calling Leaderboard, as client tools."""
 
 import json
-import os
 from collections import Counter
-from pathlib import Path
 
-import pytest
 from jsonschema import Draft202012Validator
 
 from offpath.toolkit import client_tool
@@ -39,10 +36,9 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-@pytest.mark.skipif("OFFPATH_TEST_DATA" not in os.environ, reason="OFFPATH_TEST_DATA is not set")
-def test_every_schema_is_accepted_and_judges_calls_as_jsonschema_does():
+def test_every_schema_is_accepted_and_judges_calls_as_jsonschema_does(outside_data):
     schemas, verdicts = 0, Counter()
-    for path in (Path(os.environ["OFFPATH_TEST_DATA"]) / "bfcl").glob("*.json"):
+    for path in (outside_data / "bfcl").glob("*.json"):
         for case, answer in zip(lines(path), lines(path.parent / "possible_answer" / path.name), strict=True):
             [function] = case["function"]
             schema = json_schema(function["parameters"])
