@@ -85,7 +85,9 @@ class ClientToolSpec(Body):
 
 
 class TurnRequest(Body):
-    message: Content = Field(examples=["Where is order 4821?"])
+    model_config = ConfigDict(json_schema_extra={"examples": [{"message": "Where is order 4821?"}]})
+
+    message: Content
     conversation_id: ConversationId | None = Field(None, description="Any id of yours. Its first use begins it.")
     webhook_url: str | None = None
     webhook_events: list[TurnEvent] | None = Field(None, max_length=20)
