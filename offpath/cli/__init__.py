@@ -1,5 +1,6 @@
 """The `offpath` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import typer
 
 from offpath.errors import FAULT_FILE_VARIABLE, SetupError
 
-from . import listen, roles, tools, up
+from . import batch, chat, demo, listen, roles, tools, up
 
 app = typer.Typer(
     help="Runs the function calls a model asks for, off the request path.",
@@ -16,10 +17,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # A plain traceback shows no locals, which may hold keys.
 )
+app.command(rich_help_panel="Run the stack")(demo.demo)
 app.command(rich_help_panel="Run the stack")(up.up)
 app.command(rich_help_panel="Run one role")(roles.api)
 app.command(rich_help_panel="Run one role")(roles.worker)
 app.command(rich_help_panel="Run one role")(roles.flower)
+app.command(rich_help_panel="Use a running stack")(chat.chat)
+app.command(rich_help_panel="Use a running stack")(batch.batch)
 app.command(rich_help_panel="Use a running stack")(listen.listen)
 app.command(rich_help_panel="Try your tools")(tools.tools)
 app.command(rich_help_panel="Try your tools")(tools.call)
@@ -27,6 +31,9 @@ app.command(rich_help_panel="Try your tools")(tools.call)
 
 def main() -> None:
     fault_file = os.environ.pop(FAULT_FILE_VARIABLE, None)
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):  # Text that the terminal's encoding lacks must not stop a command.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="offpath")
     except SetupError as error:

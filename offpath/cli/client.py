@@ -1,8 +1,10 @@
 """A client of the public API, for the terminal commands."""
 
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import aiohttp
 
@@ -13,6 +15,10 @@ from offpath.settings import Settings
 from .options import API_PORT, LOOPBACK
 from .terminal import printable
 
+PASSING_STATUSES = (None, 429, 502, 503, 504)
+OUTAGE_SECONDS = 120
+RETRY_SECONDS = 0.5
+
 
 class ApiError(SetupError):
     """A request failed. `status` is the API's answer, or None if there was none."""
@@ -20,6 +26,32 @@ class ApiError(SetupError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class Patience:
+    """Waits out a restart of the API or of Redis. `notify` hears of the first failure in a row."""
+
+    def __init__(self, notify: Callable[[ApiError], None] = lambda error: None) -> None:
+        self._notify = notify
+        self._give_up: float | None = None
+
+    async def wait_after(self, error: ApiError) -> None:
+        """Pause before another try, or raise `error` if one is no use."""
+        if error.status not in PASSING_STATUSES or (self._give_up and time.monotonic() > self._give_up):
+            raise error
+        if not self._give_up:
+            self._give_up = time.monotonic() + OUTAGE_SECONDS
+            self._notify(error)
+        await asyncio.sleep(RETRY_SECONDS)
+
+    def reset(self) -> None:
+        self._give_up = None
+
+
+class Event(NamedTuple):
+    id: int
+    kind: str
+    data: dict[str, Any]
 
 
 class Client:
@@ -72,15 +104,26 @@ class Client:
             if last := b"".join(pieces):
                 yield last
 
-    async def events(self, turn_id: str) -> AsyncIterator[tuple[str, Any]]:
-        """Yield a turn's events as (name, data), from its first to its last."""
-        name = ""
-        async for line in self.lines(f"/v1/turns/{turn_id}/events"):
-            field, _, value = line.partition(b":")
-            if field == b"event":
-                name = value.strip().decode()
-            elif field == b"data":
-                yield name, jsontext.loads(value)
+    async def events(self, turn_id: str, after: int = 0, patience: Patience | None = None) -> AsyncIterator[Event]:
+        """Yield a turn's events past `after`, to its last. A stream that breaks off is taken up where it was."""
+        patience = patience or Patience()
+        while True:
+            try:
+                fields: dict[bytes, bytes] = {}
+                async for line in self.lines(f"/v1/turns/{turn_id}/events", headers={"Last-Event-ID": str(after)}):
+                    patience.reset()
+                    if line := line.removesuffix(b"\r"):
+                        name, _, value = line.partition(b":")
+                        fields[name] = value.strip()
+                    elif b"data" in fields:  # Only the empty line shows that an event is whole.
+                        event = Event(int(fields[b"id"]), fields[b"event"].decode(), jsontext.loads(fields[b"data"]))
+                        after, fields = event.id, {}
+                        yield event
+                        if event.kind == "end":
+                            return
+                raise ApiError(f"{self.url} closed the stream before the turn ended.")
+            except ApiError as error:
+                await patience.wait_after(error)
 
     @asynccontextmanager
     async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:

@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from offpath.errors import SetupError
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
@@ -29,3 +31,15 @@ def settings_with(**options: object) -> "Settings":
     from offpath.settings import load_settings
 
     return load_settings(**{name: value for name, value in options.items() if value})
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    from offpath import jsontext
+
+    try:
+        value = jsontext.loads_bounded(text.encode())
+    except ValueError as error:
+        raise SetupError(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise SetupError(f"""{what} must be a JSON object, such as '{{"id": 1}}'""")
+    return value

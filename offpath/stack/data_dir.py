@@ -14,6 +14,7 @@ from offpath.errors import SetupError
 from .redis_server import private_folder
 
 SECRET_FILE = "webhook-secret"
+DEMO_FOLDER = "demo"
 CLEAN_UP_SECONDS = 10
 
 
@@ -29,7 +30,7 @@ def claim(data_dir: Path) -> Iterator[int]:
     left_over = f"A Redis server from an earlier run still uses {data_dir}. Stop it first."
     with _lock(run / "parent.lock", 0, in_use), _lock(run / "children.lock", CLEAN_UP_SECONDS, left_over) as lock:
         ignore = data_dir / ".gitignore"
-        if not ignore.exists() and os.listdir(data_dir) == [run.name]:  # The folder is ours alone.
+        if not ignore.exists() and set(os.listdir(data_dir)) <= {run.name, DEMO_FOLDER}:  # The folder is ours alone.
             ignore.write_text("*\n")
         yield lock
 

@@ -31,7 +31,7 @@ class Stack:
     settings: Settings
     host: str
     port: int
-    flower_port: int | None
+    flower_port: int | None = None
     workers: int = 1
     queues: str = "default"
     reload: bool = False
