@@ -1,0 +1,27 @@
+import os
+from contextlib import suppress
+
+import pytest
+import redis
+
+from offpath.stack.redis_server import server_command
+from tests.harness import wait_until
+from tests.harness.process import Process
+from tests.models.conftest import connect, no_certificate_bundle, no_real_settings, stand_in  # noqa: F401
+
+
+@pytest.fixture
+def server(tmp_path):
+    """The URL of a Redis that no worker uses, so that the test decides the order of everything."""
+    argv, url = server_command(tmp_path)
+    process = Process([*argv, "--appendfsync", "no", "--enable-debug-command", "yes"], os.environ, tmp_path / "log")
+
+    def answers():
+        with suppress(redis.ConnectionError), redis.Redis.from_url(url) as client:
+            return client.ping()
+
+    try:
+        wait_until(answers, "Redis")
+        yield url
+    finally:
+        process.kill()

@@ -1,0 +1,126 @@
+"""The real store without the processes around it. Every change is sent twice, as after a lost reply."""
+
+import itertools
+import json
+
+import redis
+
+from offpath.jsontext import dumps
+from offpath.store import Refused, Store
+from offpath.store.store import Rule
+from offpath.store.turns import Turns
+from offpath.store.work import Work
+
+TENANT = "tenant"
+FAR = 10**9  # Milliseconds. No timer comes due unless the test says so.
+QUEUES = ("steps", "deliveries", "chat.default.async", "chat.default.process")
+LIMITS = {"model": 1, "tool.limited": 2, "host": 1}
+HISTORY_BYTES = 2500
+_READS = ("turn", "events", "conversation")
+_IN_PARTS = ("sweep", "delete_conversation", "retire")
+
+
+class Driver:
+    def __init__(self, url, run):
+        self.run = run
+        self.redis = redis.Redis.from_url(url, decode_responses=True)
+        self.redis.flushall()
+        rules = {name: Rule(concurrency=most, starts=None, period=None, shared=False) for name, most in LIMITS.items()}
+        self._store = run(Store.open(url, rules))
+        self.turns, self.work = Turns(self), Work(self)
+        self.numbers = itertools.count(1)
+        self.applied = []
+
+    def close(self):
+        self.run(self._store.close())
+        self.redis.close()
+
+    async def ask(self, operation, request):
+        if operation in _READS + _IN_PARTS:
+            return await self._store.channel.ask(operation, request)
+        answer = await self._store.channel.ask(operation, request)
+        assert await self.repeat(operation, request) == answer, f"a repeated {operation} got another answer"
+        self.applied.append((operation, request))
+        return answer
+
+    async def repeat(self, operation, request):
+        before = self.digest()
+        answer = await self._store.channel.ask(operation, request)
+        assert self.digest() == before, f"a repeated {operation} changed the store"
+        return answer
+
+    def attempt(self, change):
+        """Returns the code of the store's refusal, if it refuses."""
+        before = self.digest()
+        try:
+            self.run(change)
+        except Refused as refusal:
+            assert self.digest() == before, f"a refusal ({refusal.code}) changed the store"
+            return refusal.code
+        return None
+
+    def digest(self):
+        return self.redis.execute_command("DEBUG", "DIGEST")
+
+    def new_turn(self, conversation, if_busy, webhook, keyed):
+        number = next(self.numbers)
+        events = "turn.completed turn.failed turn.cancelled turn.needs_input"
+        return {
+            "id": f"turn_{number:016}",
+            "tenant": TENANT,
+            "conversation": conversation,
+            "message": dumps(f"message {number}"),
+            "attachments": [],
+            "entry": user_entry(f"message {number}"),
+            "blobs": {"options": b"{}", "context": b'{"vars":{}}', "target": b"{}"},
+            "options": str(webhook),
+            "webhook": {"host": "receiver", "events": events, "timeout": FAR} if webhook else None,
+            "if_busy": if_busy,
+            "key": f"key{number}" if keyed else None,
+            "fingerprint": "request" if keyed else None,
+            "size": 100,
+            "step_timeout": FAR,
+            "turn_timeout": FAR,
+            "max_backlog": 10_000,
+        }
+
+    def read_turns(self, conversation):
+        try:
+            page, _ = self.run(self.turns.read_conversation(TENANT, conversation, 0, 1000))
+        except Refused:
+            return []
+        return [item for item in map(json.loads, page.items) if item["object"] == "turn"]
+
+    def claim(self, worker, queue, most):
+        """Pop messages as a worker does. Each is delivered twice."""
+        messages = self.redis.rpop(f"offpath:queue:{queue}", most) or []
+        ids = [json.loads(json.loads(message)["body"])[0][0] for message in messages]
+        if not ids:
+            return []
+        claims = self.run(self.work.claim(worker, next(self.numbers), queue, ids, HISTORY_BYTES))
+        assert not self.run(self.work.claim("latecomer", next(self.numbers), queue, ids, HISTORY_BYTES))
+        return claims
+
+    def timers(self):
+        return sorted(self.redis.zrange("offpath:timers", 0, -1))
+
+    def fire(self, timer):
+        self.redis.zadd("offpath:timers", {timer: 0}, xx=True)
+        self._sweep(heard=0)  # After a silence no worker is judged, however slowly the test runs.
+
+    def declare_dead(self, worker):
+        for each in self.redis.zrange("offpath:workers", 0, -1):
+            self.redis.zadd("offpath:workers", {each: 0 if each == worker else FAR**2})
+        self._sweep(heard=FAR**2)
+
+    def _sweep(self, heard):
+        self.redis.hset("offpath:meta", mapping={"heard": heard, "steady_since": 0})
+        self.run(self.work.sweep([], {}))
+
+    def lasting_keys(self):
+        shared = {f"offpath:{name}" for name in ("meta", "metrics", "rules", "workers")}
+        return sorted(key for key in self.redis.keys() if key not in shared and self.redis.pttl(key) == -1)
+
+
+def user_entry(text):
+    return dumps({"role": "user", "weight": 200, "parts": [{"text": text}]})
