@@ -1,0 +1,47 @@
+import csv
+import re
+import signal
+
+import pytest
+
+from tests.harness import wait_until
+
+from .steps import counts_reach
+
+
+@pytest.fixture
+def offpath_batch(cluster):
+    return lambda *arguments: cluster.offpath("batch", *arguments, env={"OFFPATH_URL": cluster.url})
+
+
+def saved(file, column):
+    with file.open(newline="") as text:
+        return [row[column] for row in csv.DictReader(text)]
+
+
+def test_a_failed_row_shows_in_the_summary_the_file_and_the_exit_code(offpath_batch, tmp_path, name):
+    (tmp_path / "in.csv").write_text(f"name,failures\n{name},0\n{name},1\n")
+    command = offpath_batch(tmp_path / "in.csv", "--tool", "flaky_once_only", "--out", tmp_path / "out.csv")
+    assert command.wait() == 1
+    assert "1 succeeded, 1 failed" in command.log and "1 failed with tool_exception" in command.log
+    assert saved(tmp_path / "out.csv", "status") == ["succeeded", "failed"]
+
+
+def test_a_bad_file_is_explained_and_saves_nothing(offpath_batch, tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n1,x\n")
+    command = offpath_batch(tmp_path / "in.csv", "--tool", "add", "--out", tmp_path / "out.csv")
+    assert command.wait() == 1
+    assert 'line 2, column b: "x" is not a number' in command.log and "Traceback" not in command.log
+    assert [file.name for file in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_ctrl_c_leaves_the_batch_running_and_says_how_to_attach(cluster, offpath_batch, tmp_path, name):
+    (tmp_path / "in.csv").write_text(f"gate\n{name}\n")
+    command = offpath_batch(tmp_path / "in.csv", "--tool", "hold", "--out", tmp_path / "out.csv")
+    batch_id = wait_until(lambda: re.search(r"batch_[0-9a-f]+", command.log))[0]
+    command.signal(signal.SIGINT)
+    assert command.wait() == 130
+    counts_reach(cluster.api, {"id": batch_id}, running=1)
+    cluster.open_gate(name)
+    assert offpath_batch(*re.search(r"attach again: offpath batch (.+)", command.log)[1].split()).wait() == 0
+    assert saved(tmp_path / "out.csv", "result") == [name]
