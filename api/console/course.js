@@ -1,0 +1,53 @@
+// What a turn's events add up to: its steps and calls in order, and the answer so far.
+
+export class Course {
+  entries = new Map();
+  draft = "";
+  lastEvent = 0;
+  #step = null;
+
+  constructor(turn) {
+    this.turn = turn;
+  }
+
+  apply({ id, type, data }) {
+    this.lastEvent = id;
+    if (type === "step") this.#stepStarted(data);
+    else if (type === "call") this.#callChanged(data);
+    else if (type === "progress") this.entries.get(data.call_id).call.progress = data.progress;
+    else if (type === "text") this.draft += data.text;
+    else if (type === "text_reset") this.draft = "";
+    else if (type === "end") this.#ended(data);
+    // Events are read from the first, and the record that came before them may be further on.
+    else if (type === "status" && id > this.turn.version) {
+      this.turn = { ...this.turn, version: id, status: data.status, status_text: data.status_text };
+    }
+  }
+
+  #stepStarted({ at, step, attempt }) {
+    const id = `step ${step}`;
+    this.#step = this.entries.get(id) ?? { id, number: step, status: "running", calls: 0, start: at, end: null };
+    this.#step.attempts = attempt;
+    this.entries.set(id, this.#step);
+    this.draft = "";
+  }
+
+  #callChanged({ at, call }) {
+    if (!this.entries.has(call.id)) {
+      this.entries.set(call.id, { id: call.id, start: call.created_at, retries: [] });
+      this.#step.calls += 1;
+      this.#endStep(at, "succeeded");
+    }
+    const entry = Object.assign(this.entries.get(call.id), { call, status: call.status, end: call.ended_at });
+    if (call.status === "queued" && call.error) entry.retries.push({ attempt: call.attempts, error: call.error });
+  }
+
+  #ended({ at, turn }) {
+    this.turn = turn;
+    this.#endStep(at, turn.status === "completed" ? "succeeded" : turn.status);
+  }
+
+  #endStep(end, status) {
+    if (this.#step && !this.#step.end) Object.assign(this.#step, { end, status });
+  }
+}
