@@ -1,5 +1,6 @@
 """Flower, Celery's monitor, as a page that can watch and revoke but that no other site can drive."""
 
+import logging
 import os
 import re
 import signal
@@ -32,6 +33,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     # Without a password, Flower's own revoke button needs this. _refusal makes up for what it opens.
     os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"
     options.address, options.port, options.max_tasks = host, free_port(host, port), MAX_TASKS
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns whenever no worker is up yet.
 
     flower = _GuardedFlower(capp=make_app(settings), options=options, transforms=[_OwnPageOnly], **web_settings)
     flower.start_http_server()

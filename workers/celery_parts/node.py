@@ -47,6 +47,7 @@ class Node:
                 hostname=self._worker.id,
                 pool_cls=BasePool,
                 concurrency=sum(self._slots.values()),
+                prefetch_multiplier=0,  # It consumes no tasks.
                 without_mingle=True,
                 without_gossip=True,
                 without_heartbeat=True,
