@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 
 import redis
 
@@ -30,15 +31,21 @@ class Driver:
         self.turns, self.work = Turns(self), Work(self)
         self.numbers = itertools.count(1)
         self.applied = []
+        self._last_answer = 0
 
     def close(self):
         self.run(self._store.close())
         self.redis.close()
 
     async def ask(self, operation, request):
-        if operation in _READS + _IN_PARTS:
-            return await self._store.channel.ask(operation, request)
+        # Work that comes to a limit within one millisecond is admitted by id, which would make runs differ.
+        while operation not in _READS and time.time() < self._last_answer + 0.001:
+            time.sleep(0.0002)
         answer = await self._store.channel.ask(operation, request)
+        if operation not in _READS:
+            self._last_answer = time.time()
+        if operation in _READS + _IN_PARTS:
+            return answer
         assert await self.repeat(operation, request) == answer, f"a repeated {operation} got another answer"
         self.applied.append((operation, request))
         return answer
@@ -60,6 +67,7 @@ class Driver:
         return None
 
     def digest(self):
+        self.redis.delete("offpath:wake")  # It would expire by itself at any moment.
         return self.redis.execute_command("DEBUG", "DIGEST")
 
     def new_turn(self, conversation, if_busy, webhook, keyed):
@@ -119,7 +127,7 @@ class Driver:
 
     def lasting_keys(self):
         shared = {f"offpath:{name}" for name in ("meta", "metrics", "rules", "workers")}
-        return sorted(key for key in self.redis.keys() if key not in shared and self.redis.pttl(key) == -1)
+        return sorted(key for key in self.redis.keys("*") if key not in shared and self.redis.pttl(key) == -1)
 
 
 def user_entry(text):
