@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Request
 
@@ -24,14 +24,30 @@ CHECKS_SECONDS = 60  # What a step may spend beyond the model's answer, on hooks
 ENDINGS = ("turn.completed", "turn.failed", "turn.cancelled")
 
 
-async def accept_turn(request: Request, body: TurnRequest, **target_extra: object) -> tuple[str, str]:
+class Framing(NamedTuple):
+    """What the Responses API adds to a turn's request. NewTurn describes the first three."""
+
+    earlier: list[bytes]
+    later: list[bytes]
+    follows: str | None
+    label: bytes
+
+
+async def accept_turn(
+    request: Request, body: TurnRequest, framing: Framing | None = None, **target_extra: object
+) -> tuple[str, str]:
     """Returns the turn's id and its JSON, without links. `target_extra` goes to its webhooks' envelope."""
     services, caller = services_of(request), caller_of(request)
+
+    async def accept() -> tuple[str, str]:
+        turn = _new_turn(services, caller, request.headers, body, target_extra)
+        return await services.store.turns.accept(_framed(turn, framing) if framing else turn)
+
     if not services.tracer:
-        return await services.store.turns.accept(_new_turn(services, caller, request.headers, body, target_extra))
+        return await accept()
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "offpath"}
     with services.tracer.span("invoke_agent offpath", "SERVER", request.headers.get("traceparent"), attributes) as span:
-        accepted = await services.store.turns.accept(_new_turn(services, caller, request.headers, body, target_extra))
+        accepted = await accept()
         span.set_attribute("offpath.turn.id", accepted[0])
         return accepted
 
@@ -45,7 +61,7 @@ def _new_turn(
 ) -> NewTurn:
     settings = services.settings
     message = stored_message(body.message, settings, "message")
-    blobs = {"options": _options(services, body), "context": tool_context(services, caller, body.vars)}
+    blobs = {"options": turn_options(services, body), "context": tool_context(services, caller, body.vars)}
     if body.metadata:
         blobs["metadata"] = jsontext.dumps(body.metadata)
     webhook = None
@@ -75,13 +91,20 @@ def _new_turn(
     )
 
 
+def _framed(turn: NewTurn, framing: Framing) -> NewTurn:
+    turn["earlier"], turn["later"], turn["follows"], turn["blobs"]["label:0"] = framing
+    turn["size"] += sum(map(len, [*framing.earlier, *framing.later, framing.label]))
+    turn["fingerprint"] = turn["fingerprint"] and fingerprint([turn["fingerprint"], framing])
+    return turn
+
+
 def _events(body: TurnRequest) -> list[str]:
     """A list that names no ending adds to the usual events, so asking for progress does not silence the answer."""
     asked: list[str] = [*(body.webhook_events or ())]
     return asked if any(event in ENDINGS for event in asked) else [*ENDINGS, "turn.needs_input", *asked]
 
 
-def _options(services: Services, body: TurnRequest) -> bytes:
+def turn_options(services: Services, body: TurnRequest) -> bytes:
     options: dict[str, Any] = {"stream": True} if body.stream else {}
     tools = services.toolbox.tools
     if body.system is not None:

@@ -13,6 +13,7 @@ from offpath.store import StoreUnavailable
 
 from .allowance import Allowance
 from .problems import Problem, as_problem
+from .responses.errors import sdk_error
 from .services import Caller, Services
 
 _PUBLIC = re.compile(r"/(|healthz|readyz|docs|openapi\.json|console/[\w.-]+)")
@@ -35,7 +36,9 @@ class Access:
             try:
                 await self._admit(scope)
             except (Problem, StoreUnavailable) as error:
-                return await as_problem(error).response()(scope, receive, send)
+                problem = as_problem(error)
+                answer = sdk_error(problem) if "/v1/responses" in scope["path"] else problem.response()
+                return await answer(scope, receive, send)
         return await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> None:

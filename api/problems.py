@@ -25,6 +25,7 @@ _REFUSALS: dict[str, tuple[int, int | None, str]] = {
     "conversation_full": (429, 5, "{} turns already wait in this conversation."),
     "not_yours_to_settle": (403, None, "This link cannot settle that call."),
     "call_not_waiting": (409, None, "The call is not waiting for this: its status is {}."),
+    "no_branch": (409, None, "That turn ended while another was running, so no branch can start from it."),
     "already_delivered": (409, None, "This webhook has been delivered."),
 }
 

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 _MODULES = (
     "base records index metrics timers limits work intake events history conversations accept turns calls steps "
-    "settle deliveries batch_rows batch_lines batches batch_calls batch_uploads sweep main"
+    "settle legs deliveries batch_rows batch_lines batches batch_calls batch_uploads sweep main"
 )
 
 

@@ -1,8 +1,8 @@
 """What clients do with turns, calls and conversations. Records come back as finished JSON text."""
 
 import secrets
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from offpath.store.channel import Channel, Refused
 from offpath.store.work import CallOutcome
@@ -52,6 +52,19 @@ class NewTurn(TypedDict):
     step_timeout: int
     turn_timeout: int
     max_backlog: int
+    earlier: NotRequired[list[bytes]]  # Entries that go before its own,
+    later: NotRequired[list[bytes]]  # and after it.
+    follows: NotRequired[str | None]  # A turn to go on from. `conversation` then only names a branch, if it takes one.
+
+
+class StoredLeg(TypedDict):
+    """See legs.lua."""
+
+    turn: str
+    label: str
+    step: int  # The turn's latest, and how often it has been tried.
+    attempt: int
+    tokens: list[list[int]]  # For each client call: its step, and the turn's input and output tokens until then.
 
 
 class Message(TypedDict):
@@ -104,6 +117,23 @@ class Turns:
     ) -> str | None:
         request = {**call, "fingerprint": fingerprint, "outcome": outcome, "by_callback": by_callback}
         return await self._ask("give_result", request) or None
+
+    async def read_leg(self, tenant: str, turn_id: str, step: int) -> StoredLeg:
+        leg: StoredLeg = await self._ask("leg", {"tenant": tenant, "id": turn_id, "step": step})
+        return leg
+
+    async def begin_leg(
+        self,
+        tenant: str,
+        turn_id: str,
+        step: int,
+        fingerprint: str,
+        outcomes: Mapping[str, CallOutcome],
+        blobs: Mapping[str, bytes],
+    ) -> None:
+        """`outcomes` has one for each of the step's client calls, by id. `blobs` are the label and the options."""
+        request = {"tenant": tenant, "id": turn_id, "step": step, "fingerprint": fingerprint, "outcomes": outcomes}
+        await self._ask("begin_leg", {**request, **blobs})
 
     async def read_conversation(self, tenant: str, conversation: str, after: int, limit: int) -> tuple[Page, int]:
         """A page of its turns and appended messages, and how many there are."""

@@ -3,9 +3,17 @@
 local LONGEST_LINE = 100
 local MOST_MERGED, MOST_MERGED_BYTES = 50, 1024 * 1024
 
+local function add_entries(turn, entries)
+  for _, entry in ipairs(entries or {}) do
+    turn.messages, turn.size = turn.messages + 1, turn.size + #entry
+    records.put(turn, 'entry:' .. turn.messages, entry)
+  end
+end
+
 local function add_message(turn, request)
-  turn.messages, turn.size = turn.messages + 1, turn.size + #request.entry
-  records.put(turn, 'entry:' .. turn.messages, request.entry)
+  add_entries(turn, request.earlier)
+  add_entries(turn, { request.entry })
+  add_entries(turn, request.later)
   for _, mime_type in ipairs(request.attachments) do
     turn.attachments = (turn.attachments and turn.attachments .. ',' or '') .. json_text(mime_type)
   end
@@ -36,7 +44,7 @@ local function create(conversation, request)
     sequence = conversation.turns, options = request.options, webhook = request.webhook,
     queue = 'steps', limit = 'model', timeout = request.step_timeout, time_left = request.turn_timeout,
     events = 0, messages = 0, size = 0, step = 0, calls = 0, open = 0, waiting = 0, asking = 0,
-    input_tokens = 0, output_tokens = 0,
+    input_tokens = 0, output_tokens = 0, earlier = request.earlier and #request.earlier,
   })
   for name, blob in pairs(request.blobs) do
     records.put(turn, name, blob)
@@ -62,6 +70,25 @@ local function obstacle(conversation, request)
   end
 end
 
+-- Returns the conversation that ends with the turn `request.follows`, or else the history as that turn left it.
+local function follow(request)
+  local previous = records.find('turn', request.follows, request.tenant)
+  local conversation = previous and turns.conversation(previous)
+  if not conversation or conversation.deleting then
+    return nil, refuse('not_found')
+  elseif redis.call('LINDEX', key.items .. conversation.id, -1) == previous.id then
+    return conversation
+  elseif not previous.shown then
+    return nil, refuse('no_branch')
+  end
+  local first, past_last = unpack(previous.shown)
+  local entries = first < past_last and redis.call('LRANGE', key.history .. conversation.id, first, past_last - 1) or {}
+  for _, entry in ipairs(entries) do
+    request.size = request.size + #entry
+  end
+  return nil, nil, entries
+end
+
 local function accept(request)
   local merged_into = request.if_busy == 'merge' and intake.done_before(request.id)
   local turn, conflict = intake.earlier('turn', request)
@@ -69,12 +96,20 @@ local function accept(request)
   if turn or conflict then
     return turn, conflict
   end
-  local conversation = conversations.find(request.tenant, request.conversation)
-  local refusal = obstacle(conversation, request)
+  local conversation, refusal, inherited
+  if request.follows then
+    conversation, refusal, inherited = follow(request)
+  else
+    conversation = conversations.find(request.tenant, request.conversation)
+  end
+  refusal = refusal or obstacle(conversation, request)
   if refusal then
     return nil, refusal
   end
   conversation = conversation or conversations.create(request.tenant, request.conversation)
+  for _, entry in ipairs(inherited or {}) do
+    history.append(conversation, entry)
+  end
   while request.if_busy == 'interrupt' and conversations.busy(conversation) do
     turns.cancel(records.load(conversation.active), json_error('interrupted', 'A newer message took its place.'))
   end

@@ -61,6 +61,7 @@ function outcomes.requested(turn, outcome)
     turn.calls = turn.calls + 1
     plan.id, plan.tenant, plan.turn = turns.call_id(turn, turn.calls), turn.tenant, turn.id
     plan.number, plan.step = turn.calls, turn.step
+    plan.tokens = plan.client and { turn.input_tokens, turn.output_tokens }
     calls.create(plan)
   end
   turn.phase = 'calls'

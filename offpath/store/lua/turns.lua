@@ -114,6 +114,7 @@ function turns.take_the_floor(turn, conversation)
       history.append(conversation, entry)
     end
   else
+    turn.begins = turn.begins + (turn.earlier or 0)
     for number = 1, turn.messages do
       history.append(conversation, (records.get(turn, 'entry:' .. number)))
       records.put(turn, 'entry:' .. number, nil)
@@ -142,6 +143,9 @@ end
 function turns.finish(turn, status, error)
   local conversation = turns.conversation(turn)
   turn.phase, turn.ended = 'ended', now
+  if conversation.active == turn.id then
+    turn.shown = { conversation.window, conversation.length } -- What a branch from here starts with.
+  end
   if error then
     records.put(turn, 'error', error)
   end
