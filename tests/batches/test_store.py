@@ -9,8 +9,8 @@ from typing import get_args
 
 import pytest
 import redis
-
 from offpath.api.records import CallStatus
+
 from offpath.ids import new_id
 from offpath.stack.redis_server import server_command
 from offpath.store import Refused, Store
@@ -20,6 +20,7 @@ from tests.harness.process import Process
 QUEUE = "batch.default.async"
 ERROR = b'{"code":"tool_error","message":"no"}'
 ENDINGS = {"succeeded", "failed", "rejected", "cancelled", "interrupted"}
+STATUSES = get_args(CallStatus)
 RULES = {"tool.limited": {"concurrency": 2, "starts": None, "period": None, "shared": False}}
 LASTING = {"offpath:meta", "offpath:metrics", "offpath:rules", "offpath:workers", "offpath:wake"}
 
@@ -94,7 +95,7 @@ class Bench:
     async def read(self, batch_id, tenant="a"):
         return json.loads(await self.batches.read(tenant, batch_id))
 
-    async def calls(self, batch_id, statuses=get_args(CallStatus)):
+    async def calls(self, batch_id, statuses=STATUSES):
         return [json.loads(row.json) async for page in self.batches.calls("a", batch_id, statuses) for row in page]
 
     def leftovers(self):
@@ -134,7 +135,7 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
         assert bool(batch["ended_at"]) == all(call["status"] in ENDINGS for call in calls)
         failures = sum(batch["counts"][status] for status in ("failed", "rejected", "interrupted"))
         assert sum(cause["count"] for cause in batch["causes"]) == failures
-        wanted = chance.choice(get_args(CallStatus))
+        wanted = chance.choice(STATUSES)
         assert await bench.calls(batch_id, [wanted]) == [call for call in calls if call["status"] == wanted]
         for call in calls:
             if call["status"] in ENDINGS or call["id"] in seen:
@@ -196,8 +197,8 @@ def test_a_large_batch_has_only_a_window_of_calls_in_the_queue(drive):
         await bench.start(rows(3000))
         done = 0
         while done < 3000:
-            assert bench.raw.llen(f"offpath:queue:{QUEUE}") <= 128
-            assert len(bench.raw.keys("offpath:call_*")) <= 128
+            assert bench.raw.llen(f"offpath:queue:{QUEUE}") <= 64
+            assert len(bench.raw.keys("offpath:call_*")) <= 64
             done += len(await bench.work(100))
 
     drive(scenario)

@@ -5,12 +5,19 @@
 -- tenant, however quick or slow the tool and however many workers there are, and a newcomer waits no longer.
 
 local keys = batches.key
-local SMALLEST_WINDOW, LARGEST_WINDOW = 4, 128
+local SMALLEST_WINDOW, LARGEST_WINDOW = 4, 64
+local WINDOW_BESIDE_CHAT, CHAT_SPAN = 16, 1000
 local MOMENT = 200
 local BYTES_PER_PLACE = 8192 -- A large row takes several places in the window.
 local MOST_QUEUED, MOST_WAITING = 1000, 10000 -- Per batch: calls that wait for a retry, and for someone.
 local FIRST_TRIAL = 100
-local to_feed, feeding = {}, false
+local to_feed, feeding, chat_seen = {}, false, 0
+
+-- Each of a turn's round trips waits for a burst of batch calls, in Redis and in the worker. So while there is
+-- chat, the bursts are small.
+function batches.make_way()
+  chat_seen = now
+end
 
 local function recent_starts(line)
   return line.starts * math.exp(math.min(0, line.started - now) / MOMENT)
@@ -96,7 +103,8 @@ local function start_row(batch, line)
 end
 
 local function feed_line(line)
-  local window = math.min(LARGEST_WINDOW, SMALLEST_WINDOW + recent_starts(line))
+  local largest = math.abs(now - chat_seen) < CHAT_SPAN and WINDOW_BESIDE_CHAT or LARGEST_WINDOW
+  local window = math.min(largest, SMALLEST_WINDOW + recent_starts(line))
   while line.batches > 0 and line.taken + 1 <= window do
     if not batches.may_spend() then
       return timers.set('line', line.id, now)

@@ -15,7 +15,7 @@ batches.MARKS = { new = 'n', open = 'o', succeeded = 's', failed = 'f', rejected
 
 local keys, MARKS = batches.key, batches.MARKS
 local STATUS_OF = { s = 'succeeded', f = 'failed', r = 'rejected', c = 'cancelled', i = 'interrupted' }
-local EFFORT_PER_ROUND_TRIP = 150
+local EFFORT_PER_ROUND_TRIP = 100
 local PAGE_ROWS, PAGE_SPAN, PAGE_BYTES = 400, 50000, 512 * 1024
 local effort = { at = 0, spent = 0 }
 
