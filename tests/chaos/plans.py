@@ -1,0 +1,84 @@
+"""What each turn and batch asks for, drawn from the seed, and a model that plays its part."""
+
+import json
+import random
+import re
+from dataclasses import dataclass
+
+from offpath.testing import Ask, Fail, Say
+
+PRIVATE = "zqprivate"  # In every message, argument, result and answer, and so never to be seen in logs or metrics.
+IDEMPOTENT = ("again", "again_thread", "rated")
+NEVER_RUN = ("denied", "vetoed", "mistyped", "made_up")
+LIMITED_TO = 4
+_FOR_BATCHES = {"once": 8, "once_thread": 4, "again": 8, "again_thread": 4, "limited": 3, "rated": 2, "asks_again": 2}
+_FOR_TURNS = _FOR_BATCHES | {"approved": 1} | dict.fromkeys(NEVER_RUN, 0.5)
+
+
+@dataclass
+class Plan:
+    name: str
+    rounds: list  # For each step, the calls that the model requests, as pairs of tool and arguments.
+    conversation: str
+    stream: bool = False
+    cancel_after: float | None = None
+    spared: bool = False  # From the model's faults, since its time is measured.
+
+    @property
+    def calls(self):
+        return [call for calls in self.rounds for call in calls]
+
+
+def _draw_calls(draw, weights, prefix, count):
+    def arguments(tool, position):
+        seconds = "soon" if tool == "mistyped" else round(draw.random() * (0.1 if tool == "limited" else 0.4), 3)
+        return {"token": f"{prefix}.{position}", "seconds": seconds}
+
+    tools = draw.choices(list(weights), list(weights.values()), k=count)
+    return [(tool, arguments(tool, position)) for position, tool in enumerate(tools)]
+
+
+def draw_turn(seed, number):
+    draw, name = random.Random(f"{seed} turn {number}"), f"{PRIVATE}-{number}"
+    steps = range(draw.choice((0, 1, 1, 1, 1, 2)))
+    return Plan(
+        name,
+        [_draw_calls(draw, _FOR_TURNS, f"{name}.{step}", draw.randint(1, 3)) for step in steps],
+        conversation=f"shared-{number // 8}" if draw.random() < 0.25 else f"own-{number}",
+        stream=draw.random() < 0.3,
+        cancel_after=draw.random() * 0.5 if draw.random() < 0.03 else None,
+    )
+
+
+def held_turn(number):
+    """A turn whose two calls wait at a gate, so that a fault is sure to find work under way."""
+    name = f"{PRIVATE}-held{number}"
+    tools = enumerate(("again_thread", "once"))
+    calls = [(tool, {"token": f"{name}.0.{position}", "seconds": 0, "gate": name}) for position, tool in tools]
+    return Plan(name, [calls], f"held-{number}", spared=True)
+
+
+def draw_batch(seed, number):
+    return _draw_calls(random.Random(f"{seed} batch {number}"), _FOR_BATCHES, f"{PRIVATE}-batch{number}.0", 20)
+
+
+class Model:
+    """Requests each planned round, then answers with the results of the last. `trouble` is 429, 503 or "broken"."""
+
+    def __init__(self):
+        self.plans = {}
+        self.trouble = None
+        self.troubled = 0
+
+    def __call__(self, request):
+        plan = self.plans[re.search(rf"{PRIVATE}-\w+", request.user_texts[-1])[0]]
+        if self.trouble and not plan.spared:
+            self.troubled += 1
+            return Say("Cut short.", chunks=3, break_after=1) if self.trouble == "broken" else Fail(self.trouble, 0.3)
+        parts = (part for content in request.body["contents"] for part in content["parts"])
+        tokens = [part["functionCall"]["args"]["token"] for part in parts if "functionCall" in part]
+        name, step, _ = tokens[-1].split(".") if tokens else ("", 0, 0)
+        done = int(step) + 1 if name == plan.name else 0
+        if done < len(plan.rounds):
+            return Ask(*plan.rounds[done])
+        return Say(json.dumps([plan.name, request.results if done else []]), chunks=3)

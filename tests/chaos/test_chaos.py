@@ -1,0 +1,62 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import pytest
+
+from .driver import Options, PromisesBroken, run_chaos
+from .faults import FAULTS
+
+# What is taken out of the store, the run that should show it, and the rule that should break.
+MUTATIONS = {
+    "tickets": (
+        ("work.lua", "record and record.work == 'running' and record.ticket == ticket", "record ~= nil"),
+        {"kinds": ("freeze_worker",)},
+        "every_call_has_one_result",
+    ),
+    "claims": (
+        ("work.lua", "record.work == 'ready' and record.queue", "record.work and record.queue"),
+        {"kinds": ("duplicate_messages",), "workers": 1},
+        "code_starts_at_most_once",
+    ),
+    "sweep": (
+        ("sweep.lua", "more = resend_lost(queue) or more", ""),
+        {"kinds": ("lose_messages",), "workers": 1, "patience": 8},
+        "nothing_is_stuck",
+    ),
+}
+
+
+@pytest.mark.timeout(400)
+def test_the_promises_hold_through_every_kind_of_fault(tmp_path):
+    run = run_chaos(tmp_path, Options(turns=300, overlap=True))
+
+    assert run.injected.keys() == FAULTS.keys()
+    assert len(run.evidence.turns) >= 300
+    assert {call["status"] for call, _ in run.evidence.calls} >= {"succeeded", "interrupted", "rejected"}
+
+
+def copy_with(folder, file, old, new):
+    for name in ("offpath", "offpath.api", "offpath.workers", "offpath.tools"):
+        shutil.copytree(find_spec(name).submodule_search_locations[0], folder.joinpath(*name.split(".")))
+    script = folder / "offpath/store/lua" / file
+    assert script.read_text().count(old) == 1, f"{file} has changed, so this mutation must too"
+    script.write_text(script.read_text().replace(old, new))
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+@pytest.mark.timeout(400)
+def test_the_checker_fails_when_fencing_or_the_sweep_is_taken_out(tmp_path):
+    def broken_rules(name):
+        edit, options, _ = MUTATIONS[name]
+        env = {"PYTHONPATH": copy_with(tmp_path / name / "package", *edit)}
+        with pytest.raises(PromisesBroken) as broken:
+            run_chaos(tmp_path / name, Options(turns=12, faults=1, apis=1, env=env, **options))
+        return broken.value.findings
+
+    with ThreadPoolExecutor(len(MUTATIONS)) as runs:  # They mostly wait.
+        found = dict(zip(MUTATIONS, runs.map(broken_rules, MUTATIONS), strict=True))
+
+    for name, (_, _, rule) in MUTATIONS.items():
+        assert rule in found[name], (name, found[name])
