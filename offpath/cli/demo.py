@@ -8,7 +8,7 @@ import typer
 from offpath.errors import SetupError
 
 from .options import API_PORT, FLOWER_PORT, LOOPBACK, settings_with
-from .up import print_addresses
+from .up import FlowerPort, print_addresses
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
@@ -22,6 +22,7 @@ def demo(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help=f"The API's port. By default {API_PORT}, or any free one.")
     ] = None,
+    flower_port: FlowerPort = None,
 ) -> None:
     """Start everything with the example tools, and show the course of one turn."""
     import asyncio
@@ -33,7 +34,7 @@ def demo(
 
     settings = _demo_settings()
     stack = Stack(settings, LOOPBACK, port or usual_or_free_port(LOOPBACK, API_PORT))
-    stack.flower_port = usual_or_free_port(LOOPBACK, FLOWER_PORT)
+    stack.flower_port = flower_port or usual_or_free_port(LOOPBACK, FLOWER_PORT)
     stack.env = {"OFFPATH_DATA_DIR": str(settings.data_dir), "OFFPATH_WEBHOOK_ALLOW": ",".join(settings.webhook_allow)}
     completed = False
 

@@ -1,0 +1,78 @@
+# cp .env.example .env, fill it in, then: docker compose up --build --wait --scale worker=2
+
+x-redis-url: &redis-url redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
+
+x-offpath: &offpath
+  build: .
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  ulimits:
+    nofile: 65536
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-with-tools: &with-tools
+  env_file: .env
+  environment:
+    OFFPATH_REDIS_URL: *redis-url
+    OFFPATH_API_KEYS: ${OFFPATH_API_KEYS:?set it in .env}
+    OFFPATH_WEBHOOK_SECRET: ${OFFPATH_WEBHOOK_SECRET:?set it in .env}
+    OFFPATH_FLOWER_URL: ${OFFPATH_FLOWER_URL:-http://localhost:5555}
+  volumes:
+    - ${TOOLS_DIR:-./my_tools}:/tools:ro
+
+x-probe: &probe
+  interval: 5s
+  timeout: 5s
+  retries: 3
+  start_period: 60s
+
+services:
+  redis:
+    image: redis:7-alpine
+    restart: unless-stopped
+    command: [redis-server, --port, "6379", --dir, /data, --requirepass, "${REDIS_PASSWORD:?set it in .env}",
+              --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, ""]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
+    volumes:
+      - redis:/data
+    healthcheck:
+      <<: *probe
+      test: [CMD, sh, -c, "redis-cli -p 6379 ping | grep -q PONG"]
+
+  api:
+    <<: [*offpath, *with-tools]
+    command: [offpath, api, --host, 0.0.0.0, --port, "8000"]
+    ports:
+      - "127.0.0.1:8000:8000"  # Put a proxy with TLS in front before opening it to a network.
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+
+  worker:
+    <<: [*offpath, *with-tools]
+    command: [offpath, worker]
+    stop_grace_period: 45s  # Longer than OFFPATH_SHUTDOWN_GRACE.
+    # A worker has no port, and a stuck one exits by itself. This asks the API whether any is consuming.
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://api:8000/readyz')"]
+
+  flower:
+    <<: *offpath
+    command: [offpath, flower, --host, 0.0.0.0, --port, "5555"]
+    environment:
+      OFFPATH_REDIS_URL: *redis-url
+      OFFPATH_FLOWER_AUTH: ${OFFPATH_FLOWER_AUTH:?set it in .env}
+    ports:
+      - "127.0.0.1:5555:5555"
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
+
+volumes:
+  redis:

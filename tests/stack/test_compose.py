@@ -1,0 +1,117 @@
+"""No Docker engine is needed: Compose resolves the file, and its commands run as plain processes."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx2
+import pytest
+import yaml
+
+from offpath.testing import Ask, Say
+from tests.harness import Api, wait_until
+from tests.harness.cluster import WEBHOOK_SECRET
+from tests.harness.process import Process
+
+from .support import clean_env, spare_port
+from .test_up import SHOUT
+
+ROOT = Path(__file__).parents[2]
+FILLED_IN = {
+    "GEMINI_API_KEY": "model-key",
+    "REDIS_PASSWORD": "redis-password",
+    "OFFPATH_API_KEYS": "shop:shop-key,other:other-key",
+    "OFFPATH_FLOWER_AUTH": "admin:flower-password",
+    "OFFPATH_WEBHOOK_SECRET": WEBHOOK_SECRET,
+    "OFFPATH_TOOLS": "/tools/shop.py",
+}
+
+pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on PATH")
+
+
+def compose_config(folder, values):
+    shutil.copy(ROOT / "docker-compose.yml", folder)
+    text = (ROOT / ".env.example").read_text()
+    for name, value in values.items():
+        text, found = re.subn(rf"^{name}=.*", f"{name}={value}", text, flags=re.MULTILINE)
+        assert found == 1, name
+    (folder / ".env").write_text(text)
+    return subprocess.run(["docker-compose", "config"], cwd=folder, env=clean_env(), capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    config = compose_config(tmp_path_factory.mktemp("compose"), FILLED_IN)
+    assert config.returncode == 0, config.stderr
+    return yaml.safe_load(config.stdout)["services"]
+
+
+def test_compose_refuses_to_start_until_the_secrets_are_filled_in(tmp_path):
+    config = compose_config(tmp_path, {})
+    assert config.returncode and "set it in .env" in config.stderr
+
+
+def test_the_services_are_closed_to_the_network_and_workers_can_be_scaled(services):
+    published = {name: service["ports"] for name, service in services.items() if "ports" in service}
+    assert published.keys() == {"api", "flower"}
+    assert all("127.0.0.1" in str(port) for ports in published.values() for port in ports)
+    assert "container_name" not in services["worker"]
+    assert services["flower"]["environment"].keys() == {"OFFPATH_REDIS_URL", "OFFPATH_FLOWER_AUTH"}
+    for name, folder in (("redis", "/data"), ("api", "/tools"), ("worker", "/tools")):
+        assert folder in str(services[name]["volumes"])
+    assert re.findall(r"^USER (\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
+
+
+@pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not on PATH")
+def test_the_services_commands_and_health_checks_make_a_working_stack(services, tmp_path, model, name):
+    (tmp_path / "shop.py").write_text(SHOUT)
+    # All that containers would provide: ports, each other's names, and mounts.
+    ports = {port: str(spare_port()) for port in ("6379", "8000", "5555")}
+    places = ports | {"@redis:": "@127.0.0.1:", "//api:": "//127.0.0.1:", "/data": str(tmp_path), "/tools": "."}
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def local(text):
+        return re.sub("|".join(places), lambda match: places[match[0]], text)
+
+    def env_of(service):
+        own = {name: local(value) for name, value in service["environment"].items()}
+        return clean_env(PATH=path, **own) | model.env()
+
+    def healthy(service):
+        kind, *argv = map(local, service["healthcheck"]["test"])
+        assert kind == "CMD"
+        return subprocess.run(argv, env=env_of(service), capture_output=True).returncode == 0
+
+    with ExitStack() as exits:
+
+        def start(*roles):
+            started = []
+            for role in roles:
+                argv = [*map(local, services[role]["command"])]
+                started.append(Process(argv, env_of(services[role]), tmp_path / f"{role}.log"))
+                exits.callback(started[-1].kill)
+            for role in roles:
+                wait_until(lambda role=role: healthy(services[role]) or not all(each.alive for each in started), role)
+            assert all(each.alive for each in started), [each.log for each in started]
+
+        assert not any(map(healthy, services.values()))
+        start("redis")
+        start("api", "worker", "worker", "flower")
+        url = f"http://127.0.0.1:{ports['8000']}"
+        shop, other, stranger = (exits.enter_context(Api(url, key)) for key in ("shop-key", "other-key", None))
+        wait_until(lambda: shop.read("/readyz")["workers"] == 2)
+
+        model.script(name, Ask(("shout", {"text": "hi"})), lambda request: Say(request.results[0]["output"]))
+        turn = shop.run_turn(name)
+        assert turn["answer"] == "HI"
+        assert [api.get(f"/v1/turns/{turn['id']}").status_code for api in (other, stranger)] == [404, 401]
+
+        flower = exits.enter_context(httpx2.Client(base_url=f"http://127.0.0.1:{ports['5555']}", trust_env=False))
+        assert [flower.get("/", auth=auth).status_code for auth in (None, ("admin", "flower-password"))] == [401, 200]
+        ask = ["redis-cli", "-p", ports["6379"], "config", "get", "appendfsync"]
+        assert subprocess.check_output(ask, env=env_of(services["redis"])).split() == [b"appendfsync", b"always"]
+        assert b"NOAUTH" in subprocess.run(ask, env=clean_env(), capture_output=True).stdout
