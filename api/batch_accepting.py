@@ -40,6 +40,9 @@ async def accept_batch(request: Request, query: BatchQuery) -> str | BatchCheck:
     except rows.BadUpload as fault:
         status = 413 if fault.code == "upload_too_large" else 422
         raise Problem(status, fault.code, str(fault), errors=_row_errors(fault.problems)) from None
+    except OSError as error:
+        detail = f"The API cannot hold the upload in a temporary file: {error.strerror}. Give its TMPDIR room."
+        raise Problem(507, "no_room_for_upload", detail) from None
 
 
 async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCheck:

@@ -17,9 +17,9 @@ _LONGEST_NAME = 128
 
 
 def no_such_tool(name: str, toolbox: Toolbox) -> str:
-    name = one_line(name, _LONGEST_NAME)
+    name = name[:_LONGEST_NAME]
     nearest = get_close_matches(name, toolbox.tools, 3)
-    return f'there is no tool named "{name}"' + (f" (nearest: {', '.join(nearest)})" if nearest else "")
+    return f"there is no tool named {name!r}" + (f" (nearest: {', '.join(nearest)})" if nearest else "")
 
 
 class Checker:

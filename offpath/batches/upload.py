@@ -9,7 +9,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 from offpath.settings import MEGABYTE
-from offpath.store.batches import Row
+from offpath.store.batches import UPLOAD_LEASE, Row
 from offpath.toolkit import Context, Toolbox
 
 from . import json_rows
@@ -24,7 +24,8 @@ Format = Literal["json", "jsonl", "csv"]
 
 _SLICE_SECONDS = 0.001
 _PART_ROWS, _PART_BYTES = 500, 200_000
-_PROBLEMS_IN_MESSAGE = 5
+_PART_SECONDS = UPLOAD_LEASE / 6  # However slow a tool's validators are, the store must keep hearing from us.
+_PROBLEMS_IN_MESSAGE = 10
 
 
 class Body(NamedTuple):
@@ -91,7 +92,7 @@ class Upload:
         """The checked rows, as many at a time as the store takes. None may run unless this ends without an error."""
         checker = self.checker
         part: list[Row] = []
-        size = 0
+        size, due = 0, time.monotonic() + _PART_SECONDS
         async for raw in in_slices(self._rows):
             if checker.total == MAX_ROWS:
                 raise BadUpload("upload_too_large", f"A batch takes at most {MAX_ROWS:,} rows. Split it.")
@@ -102,9 +103,9 @@ class Upload:
                 continue
             part.append(row)
             size += len(row.arguments) + len(row.carried) + len(row.error or b"")
-            if len(part) == _PART_ROWS or size > _PART_BYTES:
+            if len(part) == _PART_ROWS or size > _PART_BYTES or time.monotonic() > due:
                 yield part
-                part, size = [], 0
+                part, size, due = [], 0, time.monotonic() + _PART_SECONDS
         if checker.invalid and not self._skips:
             raise self._refusal("")
         if not checker.total:

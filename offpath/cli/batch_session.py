@@ -4,7 +4,6 @@ import asyncio
 import os
 import shlex
 import time
-import uuid
 from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
@@ -76,7 +75,10 @@ class Session:
         return f"/v1/batches/{quote(str(self._id), safe='')}"
 
     async def _send(self, file: Path, options: dict[str, str]) -> Any:
-        headers = {"Content-Type": _TYPES.get(file.suffix.lower(), "text/csv"), "Idempotency-Key": uuid.uuid4().hex}
+        media_type = _TYPES.get(file.suffix.lower(), "text/csv")
+        if media_type == "text/csv" and "tool" not in options:
+            raise SetupError("Say which tool the file is for, with --tool NAME.")
+        headers = {"Content-Type": media_type}
         timeout = aiohttp.ClientTimeout(sock_connect=10)  # The reply comes once every row has been checked.
         with file.open("rb") as data:
             return await self._api.request(

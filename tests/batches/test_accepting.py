@@ -163,3 +163,10 @@ def test_a_results_fields_can_have_columns_of_their_own(api):
     batch = ended(api, start(api, "echo", [{"value": {"total": 5, "note": "=x"}}, {"value": 1}]))
     rows = table(api, batch, fields="total,note")
     assert [(row["result.total"], row["result.note"]) for row in rows] == [("5", "'=x"), ("", "")]
+
+
+def test_rows_never_reach_the_logs(cluster, api, name):
+    post_file(api, f"a,b\n{name},1\n", tool="add", vars=json.dumps({"secret": name}))
+    batch = ended(api, accepted(post_file(api, f"how,text\nexception,{name}\n", tool="fail")))
+    assert name in batch["causes"][0]["message"]
+    assert name not in cluster.logs + api.get("/metrics").text

@@ -5,7 +5,7 @@
 -- tenant, however quick or slow the tool and however many workers there are, and a newcomer waits no longer.
 
 local keys = batches.key
-local SMALLEST_WINDOW, LARGEST_WINDOW = 4, 64
+local SMALLEST_WINDOW, LARGEST_WINDOW = 2, 64
 local WINDOW_BESIDE_CHAT, CHAT_SPAN = 16, 1000
 local MOMENT = 200
 local BYTES_PER_PLACE = 8192 -- A large row takes several places in the window.
