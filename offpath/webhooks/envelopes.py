@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from offpath import jsontext
 from offpath.links import Links
+from offpath.responses import client_calls, last_status, response_id
 from offpath.store.work import DeliveryClaim
 
 Envelope = Callable[[DeliveryClaim, Mapping[str, Any], Links], bytes]
@@ -18,4 +20,18 @@ def standard(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> b
     return f'{{"type":"{claim["type"]}","timestamp":"{timestamp}","data":{data}}}'.encode()
 
 
-ENVELOPES: dict[str, Envelope] = {"standard": standard}
+def openai(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> bytes:
+    """For a turn that came in through the Responses API. Like OpenAI's, it holds only ids."""
+    turn = jsontext.loads(claim["data"])
+    steps = [0, *client_calls(turn)]
+    if claim["type"] != "turn.needs_input":
+        kind, step = f"response.{last_status(turn)}", steps[-1]
+    elif turn["calls"][-1]["step"] == steps[-1]:
+        kind, step = "response.completed", steps[-2]
+    else:
+        kind, step = "offpath.needs_approval", steps[-1]
+    event = {"object": "event", "id": f"evt{claim['id'].removeprefix('msg')}", "created_at": claim["created"] // 1000}
+    return jsontext.dumps(event | {"type": kind, "data": {"id": response_id(turn["id"], step), "turn_id": turn["id"]}})
+
+
+ENVELOPES: dict[str, Envelope] = {"standard": standard, "openai": openai}

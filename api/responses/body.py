@@ -1,0 +1,147 @@
+"""What `responses.create` may send. Whatever Offpath cannot honour is refused by name."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from ..bodies import validated
+from ..problems import invalid
+from ..requests import MAX_APPENDED_MESSAGES, MAX_CLIENT_TOOLS, MAX_PARTS, Body, ConversationId, SmallObject
+
+# Values that ask for what Offpath does anyway.
+_AS_IT_IS: dict[str, list[object]] = {
+    "include": [[]],
+    "parallel_tool_calls": [True],
+    "reasoning": [{}],
+    "service_tier": ["auto", "default"],
+    "store": [True],
+    "stream_options": [{}, {"include_obfuscation": False}],
+    "text": [{}, {"format": {"type": "text"}}],
+    "truncation": ["auto"],
+}
+# These speak to OpenAI's own caches and abuse checks, and change no answer.
+_HINTS = ("prompt_cache_key", "safety_identifier", "user")
+# An output item has these, and may come back as input.
+_BOOKKEEPING = ("id", "status", "phase", "annotations", "logprobs", "parsed", "parsed_arguments", "filename")
+
+
+class _Object(Body):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_says_nothing(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        return {name: member for name, member in value.items() if member is not None and name not in _BOOKKEEPING}
+
+
+def _by_type(taken: str, default: str | None = None) -> Discriminator:
+    def tag(value: object) -> str:
+        return f"<{(value.get('type') or default) if isinstance(value, dict) else getattr(value, 'type', None)}>"
+
+    message = f"Offpath cannot honour this type; it takes {taken}"
+    return Discriminator(tag, custom_error_type="unsupported_type", custom_error_message=message)
+
+
+def _text_as_a_part(content: object) -> object:
+    return [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+
+
+class Text(_Object):
+    type: Literal["input_text", "output_text"]
+    text: str
+
+
+class Image(_Object):
+    type: Literal["input_image"]
+    image_url: str = Field("", description="A data URL, in base64.")
+    detail: Literal["auto"] = "auto"
+
+
+class File(_Object):
+    type: Literal["input_file"]
+    file_data: str = Field("", description="A data URL, in base64.")
+    detail: Literal["auto"] = "auto"
+
+
+Part = Annotated[
+    Annotated[Text, Tag("<input_text>")]
+    | Annotated[Text, Tag("<output_text>")]
+    | Annotated[Image, Tag("<input_image>")]
+    | Annotated[File, Tag("<input_file>")],
+    _by_type("input_text, output_text, input_image and input_file"),
+]
+Parts = Annotated[list[Part], Field(max_length=MAX_PARTS)]
+
+
+class InputMessage(_Object):
+    type: Literal["message"] = "message"
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Annotated[Parts, BeforeValidator(_text_as_a_part, json_schema_input_type=str | Parts)]
+
+
+class FunctionCall(_Object):
+    type: Literal["function_call"]
+    call_id: str
+    name: str = Field(min_length=1, max_length=128)
+    arguments: str
+
+
+class FunctionCallOutput(_Object):
+    type: Literal["function_call_output"]
+    call_id: str
+    name: str | None = None
+    output: Annotated[Parts, BeforeValidator(_text_as_a_part, json_schema_input_type=str | Parts)]
+
+
+Item = Annotated[
+    Annotated[InputMessage, Tag("<message>")]
+    | Annotated[FunctionCall, Tag("<function_call>")]
+    | Annotated[FunctionCallOutput, Tag("<function_call_output>")],
+    _by_type("message, function_call and function_call_output", "message"),
+]
+Items = Annotated[list[Item], Field(min_length=1, max_length=MAX_APPENDED_MESSAGES)]
+
+
+class FunctionTool(_Object):
+    type: Literal["function"]
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = Field(None, description="Arguments are always checked against the schema.")
+
+
+def _text_as_a_message(given: object) -> object:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def _bare_id(conversation: object) -> object:
+    return conversation["id"] if isinstance(conversation, dict) and conversation.keys() == {"id"} else conversation
+
+
+class ResponseRequest(Body):
+    input: Annotated[Items, BeforeValidator(_text_as_a_message, json_schema_input_type=str | Items)]
+    model: str | None = Field(None, description="Any name. OFFPATH_MODEL decides, and the response names it.")
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    conversation: Annotated[ConversationId | None, BeforeValidator(_bare_id)] = None
+    tools: list[FunctionTool] = Field([], max_length=MAX_CLIENT_TOOLS, description="Functions that the client runs.")
+    tool_choice: Literal["auto", "none"] = "auto"
+    metadata: SmallObject = {}  # noqa: RUF012
+    background: bool = False
+    stream: bool = False
+    webhook_url: str | None = None
+    vars: SmallObject | None = Field(None, description="Trusted values for tools. The model never sees them.")
+    server_tools: list[str] | None = Field(None, max_length=10_000, description="Which to offer; all if unset.")
+
+
+def checked(body: object) -> ResponseRequest:
+    if isinstance(body, dict):
+        body = {
+            name: value
+            for name, value in body.items()
+            if value is not None and name not in _HINTS and value not in _AS_IT_IS.get(name, ())
+        }
+        if unknown := [name for name in body if name not in ResponseRequest.model_fields]:
+            faults = ((name, "Offpath cannot honour this parameter, so leave it out") for name in unknown)
+            raise invalid(faults, "unsupported_parameter")
+    return validated(ResponseRequest, body)

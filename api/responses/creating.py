@@ -1,0 +1,167 @@
+"""Creating a response: either a new turn, or the outputs that a turn is waiting for."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fastapi import Request
+
+from offpath import jsontext
+from offpath.ids import fingerprint
+from offpath.responses import client_calls, response_id
+from offpath.settings import Settings
+from offpath.store import Refused
+from offpath.store.work import CallOutcome
+
+from ..accepting import Framing, accept_turn, turn_options
+from ..problems import Problem, invalid
+from ..requests import ClientToolSpec, TurnRequest
+from ..services import caller_of, services_of
+from .body import FunctionCall, FunctionCallOutput, InputMessage, ResponseRequest
+from .errors import faults_in_our_names
+from .legs import Json, Label, Leg, find_leg, read_leg
+from .transcript import is_system, missing_output, output_outcome, read_transcript, stray_output, system_texts
+
+_CALL_ID = re.compile(r"call_([0-9a-f]{29})_[0-9]+")
+_ECHOED = {"instructions", "previous_response_id", "tools", "tool_choice", "metadata", "background"}
+_FIXED_FOR_A_TURN = ("webhook_url", "vars", "server_tools")
+
+
+async def create(request: Request, body: ResponseRequest) -> str:
+    """Returns the response's id."""
+    previous = await _previous(request, body)
+    label = _label(services_of(request).settings, body, previous)
+    first, asked = await _calls_answered(request, body)
+    if previous and previous.calls and previous.calls[0]["id"] not in (call["id"] for call in asked):
+        raise _outputs_first(body, previous.calls)
+    if first:
+        return await _go_on(request, body, label, first, asked)
+    return await _begin(request, body, label, previous)
+
+
+async def _previous(request: Request, body: ResponseRequest) -> Leg | None:
+    if body.previous_response_id is None:
+        return None
+    if body.conversation:
+        raise invalid([("conversation", "send either this or previous_response_id")])
+    previous = await read_leg(request, body.previous_response_id, "previous_response_id")
+    if previous.status == "in_progress":
+        raise invalid([("previous_response_id", "that response is still in progress; wait for it, or cancel it")])
+    return previous
+
+
+def _label(settings: Settings, body: ResponseRequest, previous: Leg | None) -> Label:
+    system = system_texts(body.input)
+    if system and body.conversation:
+        raise invalid([("input", "a conversation keeps no system or developer message, so use instructions")])
+    return Label(
+        echo={"model": settings.model, **body.model_dump(include=_ECHOED)},
+        system=[*dict.fromkeys([*(previous.label["system"] if previous else ()), *system])],
+        server_tools=body.server_tools,
+        fixed={name: fingerprint(value) for name in _FIXED_FOR_A_TURN if (value := getattr(body, name)) is not None},
+    )
+
+
+def _turn_request(body: ResponseRequest, label: Label, **fields: Any) -> TurnRequest:
+    system = label["system"] if body.instructions is None else [body.instructions, *label["system"]]
+    offered = body.tool_choice != "none"
+    return TurnRequest.model_construct(
+        system="\n\n".join(system) if system else None,
+        tools=label["server_tools"] if offered else [],
+        client_tools=[ClientToolSpec(**tool.model_dump(exclude={"type", "strict"})) for tool in body.tools if offered],
+        stream=body.stream,
+        **fields,
+    )
+
+
+async def _begin(request: Request, body: ResponseRequest, label: Label, previous: Leg | None) -> str:
+    earlier, message, later = read_transcript(body.input, services_of(request).settings)
+    shared = body.model_dump(include={"webhook_url", "vars", "metadata"})
+    turn = _turn_request(body, label, message=message, conversation_id=body.conversation, **shared)
+    framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(label))
+    with _in_our_names():
+        turn_id, _ = await accept_turn(request, turn, framing, envelope="openai")
+    return response_id(turn_id, 0)
+
+
+async def _calls_answered(request: Request, body: ResponseRequest) -> tuple[Leg | None, list[Json]]:
+    """If the input ends with the output of a call made here: that turn's first leg, and the calls of that step."""
+    last = next((item for item in reversed(body.input) if not is_system(item)), None)
+    if isinstance(last, FunctionCallOutput) and (ours := _CALL_ID.fullmatch(last.call_id)):
+        first = await find_leg(request, f"turn_{ours[1]}", 0)
+        for calls in client_calls(first.turn).values() if first else ():
+            if any(call["id"] == last.call_id for call in calls):
+                return first, calls
+    return None, []
+
+
+async def _go_on(request: Request, body: ResponseRequest, label: Label, first: Leg, asked: list[Json]) -> str:
+    services, turn_id, step = services_of(request), first.turn["id"], asked[0]["step"]
+    outcomes = _outcomes(services.settings, body, asked)
+    changed = [name for name, value in label["fixed"].items() if value != first.label["fixed"].get(name)]
+    if body.conversation not in (None, first.turn["conversation_id"]):
+        changed.append("conversation")
+    if changed:
+        raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
+    label["server_tools"] = first.label["server_tools"]
+    with _in_our_names():
+        blobs = {"label": jsontext.dumps(label), "options": turn_options(services, _turn_request(body, label))}
+    answer = fingerprint([outcomes, body.instructions, label["system"], body.tools, body.tool_choice])
+    try:
+        await services.store.turns.begin_leg(caller_of(request).tenant, turn_id, step, answer, outcomes, blobs)
+    except Refused as refusal:
+        if refusal.code != "call_not_waiting":
+            raise
+        detail = (
+            f"These calls have already ended ({refusal.detail}), and a turn cannot branch between a call and its "
+            f"output. What followed is {response_id(turn_id, step)}."
+        )
+        field = "previous_response_id" if body.previous_response_id else "input"
+        raise Problem(409, refusal.code, detail, errors=[{"field": field, "message": detail}]) from None
+    return response_id(turn_id, step)
+
+
+def _outcomes(settings: Settings, body: ResponseRequest, asked: list[Json]) -> dict[str, CallOutcome]:
+    """Whatever comes before the input's own copy of these calls only retells what the turn holds."""
+    wanted = {call["id"] for call in asked}
+    copies = (n for n, item in enumerate(body.input) if isinstance(item, FunctionCall) and item.call_id in wanted)
+    start = next(copies, 0)
+    outcomes: dict[str, CallOutcome] = {}
+    for position, item in enumerate(body.input[start:], start):
+        if isinstance(item, FunctionCallOutput):
+            if item.call_id not in wanted or item.call_id in outcomes:
+                raise stray_output(position)
+            outcomes[item.call_id] = output_outcome(item, position, settings)
+        elif isinstance(item, InputMessage) and item.role == "user":
+            raise _message_too_soon(position)
+    for call in asked:
+        if call["id"] not in outcomes:
+            raise missing_output(call["id"])
+    return outcomes
+
+
+def _outputs_first(body: ResponseRequest, calls: list[Json]) -> Problem:
+    given = {item.call_id for item in body.input if isinstance(item, FunctionCallOutput)}
+    for call in calls:
+        if call["id"] not in given:
+            return missing_output(call["id"])
+    last = len(body.input) - 1
+    return stray_output(last) if isinstance(body.input[last], FunctionCallOutput) else _message_too_soon(last)
+
+
+def _message_too_soon(position: int) -> Problem:
+    return invalid([(f"input[{position}]", "send the function_call_output items alone, and this in the next request")])
+
+
+@contextmanager
+def _in_our_names() -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise invalid(faults_in_our_names(problem), problem.code) from None
+    except Refused as refusal:
+        if refusal.code != "no_branch":
+            raise
+        cause = "that response ended while another was running in its conversation, so no branch can start from it"
+        raise invalid([("previous_response_id", cause)], refusal.code) from None

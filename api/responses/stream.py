@@ -1,0 +1,113 @@
+"""A turn's events, retold as those of one response.
+
+Text is sent before anyone knows that it is the answer. If its step is then tried again, or asks for calls, its item
+is closed as `incomplete` and left out of the final response. No output index is ever used twice.
+"""
+
+from offpath import jsontext
+from offpath.store.turns import Event
+
+from .legs import Json, Leg, message, text_part
+
+# OpenAI has no event for a cancelled response, and the npm package refuses one that it does not know.
+_ENDINGS = {"completed": "completed", "failed": "failed", "incomplete": "incomplete", "cancelled": "incomplete"}
+
+
+class Stream:
+    def __init__(self, leg: Leg, starting_after: int) -> None:
+        self._leg = leg
+        self._starting_after = starting_after
+        self._number = -1
+        self._frames: list[bytes] = []
+        self._done: list[Json] = []
+        self._message_id: str | None = None  # For the attempt under way, once the log has reached this leg.
+        self._pieces: list[str] = []  # Of the open message.
+        for kind in ("created", "in_progress"):
+            self._send(kind, response=leg.under_way([], None))
+
+    def take(self) -> bytes:
+        """What there is to send, or else a comment that keeps the connection open."""
+        frames, self._frames = self._frames, []
+        return b"".join(frames) or b":\n\n"
+
+    def add(self, event: Event) -> None:
+        if event.type == "step":
+            step = jsontext.loads(event.json)
+            self._abandon_text()
+            if step["step"] > self._leg.step:
+                self._message_id = self._leg.message_id(step["step"], step["attempt"])
+        elif not self._message_id:
+            return
+        elif event.type == "text":
+            self._add_text(jsontext.loads(event.json)["text"])
+        elif event.type in ("text_reset", "call"):
+            self._abandon_text()
+        elif event.type == "status":
+            status = jsontext.loads(event.json)
+            if status["status"] in ("looking_it_up", "needs_input"):
+                self._send("in_progress", response=self._leg.under_way(self._done, status["status_text"]))
+
+    def finish(self, leg: Leg) -> None:
+        response = leg.response()
+        for item in response["output"]:
+            if item["type"] == "message":
+                self._finish_answer(item)
+            else:
+                self._abandon_text()
+                self._add_call(item)
+        self._abandon_text()
+        self._send(_ENDINGS[leg.status], response=response)
+
+    def break_off(self, error: Json) -> None:
+        """It takes no number of its own, so that a client can resume after the last that it saw."""
+        number = max(self._number, self._starting_after)
+        self._frame({**error, "type": "error", "sequence_number": number, "error": error})
+
+    def _add_text(self, text: str) -> None:
+        if not text:
+            return
+        if not self._pieces:
+            self._send_about("output_item.added", item=message(str(self._message_id), "in_progress", None))
+            self._send_about_text("content_part.added", part=text_part(""))
+        self._pieces.append(text)
+        self._send_about_text("output_text.delta", delta=text, logprobs=[])
+
+    def _finish_answer(self, item: Json) -> None:
+        """A turn that was not asked to stream has logged no text, so its answer comes whole."""
+        self._add_text(item["content"][0]["text"][sum(map(len, self._pieces)) :])
+        self._close_text(item)
+
+    def _abandon_text(self) -> None:
+        if self._pieces:
+            self._close_text(message(str(self._message_id), "incomplete", "".join(self._pieces)))
+
+    def _close_text(self, item: Json) -> None:
+        [part] = item["content"]
+        self._send_about_text("output_text.done", text=part["text"], logprobs=[])
+        self._send_about_text("content_part.done", part=part)
+        self._pieces = []
+        self._close(item)
+
+    def _add_call(self, item: Json) -> None:
+        self._send_about("output_item.added", item=item | {"arguments": "", "status": "in_progress"})
+        self._send_about("function_call_arguments.delta", item_id=item["id"], delta=item["arguments"])
+        self._send_about("function_call_arguments.done", item_id=item["id"], arguments=item["arguments"])
+        self._close(item)
+
+    def _close(self, item: Json) -> None:
+        self._send_about("output_item.done", item=item)
+        self._done.append(item)
+
+    def _send_about_text(self, kind: str, **fields: object) -> None:
+        self._send_about(kind, item_id=self._message_id, content_index=0, **fields)
+
+    def _send_about(self, kind: str, **fields: object) -> None:
+        self._send(kind, output_index=len(self._done), **fields)
+
+    def _send(self, kind: str, **fields: object) -> None:
+        self._number += 1
+        if self._number > self._starting_after:
+            self._frame({"type": f"response.{kind}", "sequence_number": self._number, **fields})
+
+    def _frame(self, event: Json) -> None:
+        self._frames.append(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), jsontext.dumps(event)))
