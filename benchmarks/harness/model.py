@@ -1,4 +1,4 @@
-"""An instant model that speaks Gemini's wire format. Unlike the stand-in in offpath.testing, it checks nothing."""
+"""An instant model that speaks Gemini's wire format, and enough of OpenAI's. Unlike the stand-in, it checks nothing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +28,8 @@ def results_in(contents: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def answer(respond: Respond, request: Request) -> Response:
+    if request.path.endswith(b"/chat/completions"):
+        return _answer_as_openai(respond, loads(request.body)["messages"])
     parts = respond(loads(request.body)["contents"])
     if b":streamGenerateContent" not in request.path:
         return Response(200, _reply(parts, last=True))
@@ -38,3 +40,16 @@ def answer(respond: Respond, request: Request) -> Response:
 def _reply(parts: list[Part], last: bool) -> bytes:
     candidate = {"content": {"role": "model", "parts": parts}} | ({"finishReason": "STOP"} if last else {})
     return dumps({"candidates": [candidate], "usageMetadata": _USAGE})
+
+
+def _answer_as_openai(respond: Respond, messages: list[dict[str, Any]]) -> Response:
+    """For the first turn of a conversation only, and not streamed."""
+    contents = [{"parts": [{"text": messages[0]["content"]}]}]
+    if results := [{"functionResponse": {"response": {"output": message["content"]}}} for message in messages[2:]]:
+        contents += [{"parts": []}, {"parts": results}]
+    parts = respond(contents)
+    requested = (part["functionCall"] for part in parts if "functionCall" in part)
+    functions = [{"name": call["name"], "arguments": dumps(call["args"]).decode()} for call in requested]
+    calls = [{"id": f"call_{n}", "type": "function", "function": function} for n, function in enumerate(functions)]
+    message = {"role": "assistant", "content": parts[0].get("text"), "tool_calls": calls}
+    return Response(200, dumps({"choices": [{"message": message, "finish_reason": "tool_calls" if calls else "stop"}]}))
