@@ -20,7 +20,7 @@ async def wait_for_turn(services: Services, tenant: str, turn_id: str, seconds: 
         while not watcher.closing:
             if turn := await turns.read_if_changed(tenant, turn_id, after):
                 return turn
-            if not await watch.wait(deadline - loop.time()):
+            if loop.time() >= deadline or not await watch.wait(deadline - loop.time()):
                 break
     return await turns.read(tenant, turn_id)
 

@@ -38,7 +38,7 @@ class Driver:
         self.redis.close()
 
     async def ask(self, operation, request):
-        # Work that comes to a limit within one millisecond is admitted by id, which would make runs differ.
+        # A delivery's id holds its time, so changes within one millisecond would make runs differ.
         while operation not in _READS and time.time() < self._last_answer + 0.001:
             time.sleep(0.0002)
         answer = await self._store.channel.ask(operation, request)

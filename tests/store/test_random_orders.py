@@ -30,5 +30,4 @@ def test_in_any_order_every_call_ends_once_nothing_leaks_and_both_providers_acce
         ),
     )
 
-    print(reached)
     assert [situation for situation in SITUATIONS if not reached[situation]] == []

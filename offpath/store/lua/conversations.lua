@@ -93,6 +93,7 @@ function ops.append_messages(request)
     history.append(conversation, message.entry)
     redis.call('RPUSH', key.items .. conversation.id, message.item)
   end
+  conversation.appended_to = conversation.length
   conversations.count_open(conversation, 0)
   intake.mark_done(request.token, '')
 end

@@ -1,6 +1,8 @@
 -- What the model is shown of a conversation: the entries of offpath/history.py, from `window` on. The window only
 -- moves forward, and only to a user message or a note.
 
+local WITHHELD = '{"role":"note","text":"(Not from the user.) A message was left out here, as it could not be shown."}'
+
 local function weight(entry)
   return tonumber(entry:match('^{"role":"user","weight":(%d+)')) or #entry
 end
@@ -25,6 +27,21 @@ function history.truncate(conversation, length)
     conversation.length = conversation.length - 1
   end
   records.save(conversation)
+end
+
+-- Takes out the refused messages that start at `begins`. The cause may also lie in those just before, whose turns
+-- ended before the model had replied, so a note takes their place. Appended messages are the client's to manage.
+function history.take_back(conversation, begins)
+  history.truncate(conversation, begins)
+  local list = key.history .. conversation.id
+  for position = begins - 1, math.max(conversation.window, conversation.appended_to or 0), -1 do
+    local entry = redis.call('LINDEX', list, position)
+    if not entry:find('^{"role":"user"') then
+      break
+    end
+    redis.call('LSET', list, position, WITHHELD)
+    conversation.weight = conversation.weight - weight(entry) + weight(WITHHELD)
+  end
 end
 
 -- Moves the window until it weighs no more than `budget`, but not past `keep_from`. Returns whether it moved.

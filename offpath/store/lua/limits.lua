@@ -90,7 +90,9 @@ function limits.enter(record)
     return admit(record, rule)
   end
   record.work = 'gated'
-  redis.call('ZADD', gate(limit, lane), record.place or now, record.id)
+  -- Counted, not timed: within one millisecond, call 10 would sort before call 2.
+  local last_place = redis.call('ZRANGE', gate(limit, lane), -1, -1, 'WITHSCORES')[2] or 0
+  redis.call('ZADD', gate(limit, lane), last_place + 1, record.id)
   if rule.starts then
     watch_rate(limit, rule)
   end
