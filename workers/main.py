@@ -103,7 +103,7 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         node.start()
         log.debug("Worker %s is ready", worker.id)
 
-        await _first_of(signals.get(), asyncio.shield(asyncio.gather(*duties, *intakes)))
+        await _first_of(signals.get(), _failure_of([*duties, *intakes]))
         await _first_of(pool.drain(), signals.get(), asyncio.sleep(settings.shutdown_grace))
         for job in list(pool.jobs.values()):
             job.stop()
@@ -115,6 +115,12 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         events.close()
     if tracer:
         tracer.close()
+
+
+async def _failure_of(endless: list[asyncio.Task[None]]) -> None:
+    """Unlike `gather`, this leaves the tasks running when it is cancelled."""
+    done, _ = await asyncio.wait(endless, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
 
 
 async def _first_of(*awaitables: Awaitable[object]) -> None:
