@@ -1,7 +1,6 @@
 """Following a response to its end, as a wait or as a stream."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator
 
 from fastapi import Request
 
@@ -20,10 +19,9 @@ from .stream import Stream
 async def ended(request: Request, leg: Leg) -> Leg:
     if leg.status != "in_progress":
         return leg
-    async with aclosing(_events_of(request, leg, leg.turn["version"])) as bunches:
-        async for events in bunches:
-            if not events and await request.is_disconnected():
-                break
+    async for events in _events_of(request, leg, leg.turn["version"]):
+        if not events and await request.is_disconnected():
+            break
     return await _final(request, leg)
 
 
@@ -42,7 +40,7 @@ async def frames(request: Request, leg: Leg, starting_after: int) -> AsyncIterat
     yield stream.take()
 
 
-async def _events_of(request: Request, leg: Leg, after: int) -> AsyncGenerator[list[Event], None]:
+async def _events_of(request: Request, leg: Leg, after: int) -> AsyncIterator[list[Event]]:
     """The turn's events, up to the one that ends this leg."""
     async for events in follow_events(services_of(request), caller_of(request).tenant, leg.turn["id"], after):
         for position, event in enumerate(events):

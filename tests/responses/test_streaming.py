@@ -1,5 +1,10 @@
+import json
 import threading
 
+from offpath.api.responses.legs import Leg
+from offpath.api.responses.stream import Stream
+
+from offpath.store.turns import Event
 from offpath.testing import Ask, Say
 
 from .support import LOCATE, outputs_for
@@ -32,14 +37,19 @@ def test_text_arrives_before_the_model_ends_and_a_dropped_stream_resumes(cluster
 
 def test_text_of_a_retried_step_or_before_calls_is_closed_and_is_no_part_of_the_answer(cluster, client, name):
     cluster.open_gate(name)
+    wrong_start_seen = threading.Event()
     message, _ = cluster.script(
         Ask(("hold_with_status", {"gate": name}), text="Let me look."),
-        Say("Wrong start", chunks=3, break_after=1),
+        Say("Wrong start", chunks=3, break_after=1, hold=wrong_start_seen),
         Say("Right.", chunks=2),
     )
 
     with client.responses.stream(model="any", input=message) as stream:
-        events = list(stream)
+        events = []
+        for event in stream:
+            events.append(event)
+            if deltas([event], 1):
+                wrong_start_seen.set()
         final = stream.get_final_response()
 
     done = [event.item for event in events if event.type == "response.output_item.done"]
@@ -85,12 +95,25 @@ def test_cancelling_closes_the_open_item_and_ends_the_stream(cluster, client, re
     assert receiver.wait_for("response.cancelled").json["data"]["id"] == events[0].response.id
 
 
-def test_the_bytes_of_a_stream_grow_in_step_with_its_chunks(cluster, api):
+def test_an_answer_of_two_thousand_chunks_arrives_whole(cluster, client):
     text = "line\u2028\n\n." * 2000
     message, _ = cluster.script(Say(text, chunks=2000))
 
-    body = api.post("/v1/responses", json={"input": message, "stream": True}).content
+    events = list(client.responses.create(input=message, stream=True))
 
-    count = body.count(b"event: response.output_text.delta\n")
-    assert body.count(b"line") == 5 * 2000  # In the deltas, three closing events and the final response.
-    assert len(body) < 300 * count + 10 * len(text) + 5000
+    assert deltas(events) == events[-1].response.output_text == text
+
+
+def test_a_chunk_costs_the_same_bytes_however_many_came_before():
+    """A worker joins chunks that come quickly, so this feeds the stream itself."""
+    turn = {"id": "turn_1", "conversation_id": "c", "calls": [], "created_at": 0, "ended_at": None}
+    stream = Stream(Leg({"turn": json.dumps(turn), "label": '{"echo":{}}'}, 0), -1)
+    stream.add(Event(1, "step", '{"step":1,"attempt":1}'))
+
+    frames = []
+    for number in range(2000):
+        stream.add(Event(number + 2, "text", '{"step":1,"text":"word "}'))
+        frames.append(stream.take())
+
+    assert all(frame.count(b"word") == 1 for frame in frames)
+    assert len(frames[-1]) - len(frames[1]) == 3  # The digits of its number.
