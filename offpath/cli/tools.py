@@ -8,7 +8,7 @@ import typer
 
 from offpath.errors import SetupError
 
-from .options import Mcp, Tools, settings_with
+from .options import Mcp, Tools, json_object, settings_with
 from .terminal import printable
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def call(
     from offpath.ids import new_id
     from offpath.toolkit import Context
 
-    values = _json_object(arguments, "ARGS")
-    ctx = Context(call_id=new_id("call"), vars=_json_object(variables, "--vars"), on_progress=_note)
+    values = json_object(arguments, "ARGS")
+    ctx = Context(call_id=new_id("call"), vars=json_object(variables, "--vars"), on_progress=_note)
     settings = settings_with(tools=tools, mcp=mcp)
     toolbox = _load(settings)
     if name not in toolbox.tools:
@@ -81,18 +81,6 @@ def _load(settings: "Settings") -> "Toolbox":
         raise SetupError("Name the tools with --tools or --mcp, such as --tools offpath.tools.examples")
     with redirect_stdout(sys.stderr):  # What a tool's file prints must not spoil the JSON.
         return load_toolbox(settings)
-
-
-def _json_object(text: str, what: str) -> dict[str, Any]:
-    from offpath import jsontext
-
-    try:
-        value = jsontext.loads_bounded(text.encode())
-    except ValueError as error:
-        raise SetupError(f"{what} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise SetupError(f"""{what} must be a JSON object, such as '{{"id": 1}}'""")
-    return value
 
 
 def _print_json(value: object) -> None:
