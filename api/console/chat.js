@@ -1,7 +1,7 @@
 // One conversation's messages.
 
 import { get } from "./api.js";
-import { attempt, byId, el, liveList, setText } from "./dom.js";
+import { attempt, byId, el, keepingUp, liveList, setText } from "./dom.js";
 import { count, facts } from "./format.js";
 
 const PAGE = 50;
@@ -56,11 +56,10 @@ export class Chat {
   }
 
   #draw() {
-    const atEnd = scrollback.scrollHeight - scrollback.scrollTop - scrollback.clientHeight < 40;
     const chosen = { chosen: true, draft: this.#draft };
     earlier.hidden = !this.#skipped;
-    this.#show(this.#items.map((item) => (item.id === this.#chosen ? { ...item, ...chosen } : item)));
-    if (atEnd) scrollback.scrollTop = scrollback.scrollHeight;
+    const items = this.#items.map((item) => (item.id === this.#chosen ? { ...item, ...chosen } : item));
+    keepingUp(scrollback, () => this.#show(items));
   }
 }
 

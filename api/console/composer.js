@@ -10,8 +10,8 @@ const EXAMPLE_VARS = '{"user_id": "demo"}';
 const SUGGESTIONS = {
   find_order: "Where is order 4821, and is the kettle in stock?",
   set_light: "Set the kitchen light to blue at 40%",
-  sales_report: "Give me a sales report",
-  send_email: "Email sam@example.com that the parcel is on its way",
+  sales_report: "Make a sales report for the last 3 months",
+  send_email: "Email the status of order 4822 to ada@example.com",
 };
 
 const [form, message, vars, webhook] = ["composer", "message", "vars", "webhook"].map(byId);

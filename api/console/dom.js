@@ -41,6 +41,13 @@ export function liveList(container, build) {
   };
 }
 
+/** Run `draw`. If `pane` was scrolled to its end, keep it there. */
+export function keepingUp(pane, draw) {
+  const atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
+  draw();
+  if (atEnd) pane.scrollTop = pane.scrollHeight;
+}
+
 /** Returns a handler that runs `action`, one at a time, and shows its failure at the end of `place`. */
 export function attempt(place, action) {
   const complaint = el("p.error", { role: "alert" });

@@ -18,10 +18,10 @@ export function parseField(name, text) {
   }
 }
 
-/** On one line if it is short. */
-export function pretty(value) {
+/** On one line, unless it is longer than `room`. */
+export function pretty(value, room = 300) {
   const spread = JSON.stringify(value, null, 2);
-  const text = JSON.stringify(value).length > 160 ? spread : spread.replace(/\n */g, " ");
+  const text = JSON.stringify(value).length > room ? spread : spread.replace(/\n */g, " ");
   const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replace(DECEPTIVE, (character) => character.split("").map(escape).join(""));
 }

@@ -51,7 +51,7 @@ function batchView({ id }) {
   function update({ status, total, counts, per_second, seconds_left }) {
     const present = Object.entries(counts).filter(([, number]) => number);
     const ended = present.reduce((sum, [name, number]) => sum + (OPEN_STATUSES.includes(name) ? 0 : number), 0);
-    const tallies = present.map(([name, number]) => `${number.toLocaleString()} ${name.replace("_", " ")}`);
+    const tallies = present.map(([name, number]) => `${number.toLocaleString()}\u00a0${name.replace("_", " ")}`);
     const pace = status === "running" && per_second && seconds_left && `${duration(seconds_left)} left`;
     Object.assign(progress, { max: total, value: ended });
     setStatus(badge, status);

@@ -19,7 +19,7 @@ function form(call, field, textName, textHint, yes, no) {
 }
 
 function approvalForm(call) {
-  const asked = pretty(call.arguments);
+  const asked = pretty(call.arguments, 40);
   const edited = codeField(asked);
   const changes = () => (edited.value === asked ? {} : { arguments: parseField("The arguments", edited.value) });
   return form(

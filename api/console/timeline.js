@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { Course } from "./course.js";
 import { Deliveries } from "./deliveries.js";
-import { attempt, el, liveList, setStatus, setText } from "./dom.js";
+import { attempt, byId, el, keepingUp, liveList, setStatus, setText } from "./dom.js";
 import { entryView } from "./entries.js";
 import { followEvents } from "./events.js";
 import { count, duration, facts } from "./format.js";
@@ -61,7 +61,8 @@ export class Timeline {
   #apply(events) {
     for (const event of events) this.course.apply(event);
     this.#clockLead = Math.max(this.#clockLead, events.at(-1).data.at - Date.now() / 1000);
-    this.draw();
+    if (this.course.turn.ended_at) this.draw();
+    else keepingUp(byId("course"), () => this.draw());
     this.onChange(this.course.turn, this.course.draft);
   }
 
