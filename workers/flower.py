@@ -11,6 +11,7 @@ from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as web_settings
 from tornado.httputil import HTTPHeaders, HTTPServerRequest
+from tornado.ioloop import IOLoop, PeriodicCallback
 from tornado.web import OutputTransform, RequestHandler
 
 from offpath.errors import SetupError
@@ -18,8 +19,11 @@ from offpath.settings import Settings
 from offpath.stack.ports import free_port, is_loopback
 
 from .celery_parts.app import make_app
+from .celery_parts.flower_parts import PAGES, EventReader
 
 MAX_TASKS = 10_000  # Holds Flower's memory near 128 MB.
+OFFLINE_WORKER_SECONDS = 300  # A worker has a new name at each start, so the old ones would pile up.
+INSPECT_MILLISECONDS = 1000
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
@@ -32,10 +36,17 @@ def serve(settings: Settings, host: str, port: int) -> None:
         raise SetupError(f"Flower would be open to the network on {host}. Set OFFPATH_FLOWER_AUTH to user:password.")
     # Without a password, Flower's own revoke button needs this. _refusal makes up for what it opens.
     os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"
-    options.address, options.port, options.max_tasks = host, free_port(host, port), MAX_TASKS
+    options.address, options.port = host, free_port(host, port)
+    options.purge_offline_workers = OFFLINE_WORKER_SECONDS
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns whenever no worker is up yet.
 
-    flower = _GuardedFlower(capp=make_app(settings), options=options, transforms=[_OwnPageOnly], **web_settings)
+    app = make_app(settings)
+    events = EventReader(app, IOLoop.current(), enable_events=False, max_tasks_in_memory=MAX_TASKS)
+    flower = _GuardedFlower(
+        options, app, events, transforms=[_OwnPageOnly], redis_url=settings.redis_url, **web_settings
+    )
+    flower.add_handlers(".*", PAGES)
+    PeriodicCallback(flower.inspect_new_workers, INSPECT_MILLISECONDS).start()
     flower.start_http_server()
     # It holds nothing worth saving, and its threads would wait for a Redis that may be gone.
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))
@@ -61,6 +72,12 @@ class _GuardedFlower(Flower):  # type: ignore[misc]
         if reason := _refusal(request, bool(self.options.basic_auth)):
             return self.get_handler_delegate(request, _Forbidden, {"reason": reason})
         return super().find_handler(request, **kwargs)
+
+    def inspect_new_workers(self) -> None:
+        """Flower asks only at its start, and would not know the queues of a worker that came later."""
+        for name, worker in self.events.state.workers.items():
+            if worker.alive and "active_queues" not in self.workers.get(name, ()):
+                self.update_workers(name)
 
     def log_request(self, handler: RequestHandler) -> None:
         """Stay quiet: an open page polls every second."""

@@ -11,9 +11,11 @@ from celery import Celery, bootsteps
 from celery.concurrency.base import BasePool
 from celery.utils.sysinfo import load_average
 from celery.worker import control, state
-from celery.worker.consumer import Events
+from celery.worker.consumer import Consumer, Events
 from kombu import Queue
 from kombu.utils.functional import maybe_list
+
+from offpath.store.connection import RECONNECT_PAUSE, without_password
 
 from ..job import Job, Worker
 
@@ -46,6 +48,7 @@ class Node:
             self._app.WorkController(
                 hostname=self._worker.id,
                 pool_cls=BasePool,
+                consumer_cls=_Consumer,
                 concurrency=sum(self._slots.values()),
                 prefetch_multiplier=0,  # It consumes no tasks.
                 without_mingle=True,
@@ -62,6 +65,7 @@ class Node:
         control.control_command(name="terminate", args=[("signal", str)], **ids)(self._revoke)
         control.inspect_command(name="active")(lambda *_, **__: [self._describe(job) for job in self._snapshot()])
         control.inspect_command(name="query_task", variadic="ids")(self._query)
+        control.inspect_command(name="stats")(self._stats)
         for name in _UNSUPPORTED.split():
             control.control_command(name=name)(lambda *_, **__: control.nok("Offpath's settings decide this."))
 
@@ -75,6 +79,12 @@ class Node:
         wanted = set(maybe_list(ids))
         found = (job for job in self._snapshot() if job.claim["task_id"] in wanted)
         return {job.claim["task_id"]: ("active", self._describe(job)) for job in found}
+
+    def _stats(self, panel: Any, **_: object) -> Any:
+        stats = control.stats(panel)
+        # For a socket, Celery gives the whole URL here, with its password.
+        stats["broker"]["hostname"] = without_password(self._worker.store.url)
+        return stats
 
     def _snapshot(self) -> list[Job[Any]]:
         return list(self._jobs.values())
@@ -92,6 +102,12 @@ class Node:
             "delivery_info": {"exchange": "", "routing_key": job.queue},
             "worker_pid": os.getpid(),
         }
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    def ensure_connected(self, connection: Any) -> Any:
+        """Celery's own backs off to 30 s, and a revoke sent meanwhile is lost. The store logs the outage."""
+        return connection.ensure_connection(interval_start=RECONNECT_PAUSE, interval_step=0)
 
 
 class _Heart(bootsteps.StartStopStep):  # type: ignore[misc]
