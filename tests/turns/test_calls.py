@@ -139,3 +139,12 @@ def test_calls_past_the_cap_are_rejected(cluster):
     assert [call["result"] for call in calls[:200]] == list(range(200))
     assert [call["error"]["code"] for call in calls[200:]] == ["call_limit"] * 2
     assert script.requests[1].answer_now
+
+
+def test_past_a_total_a_turn_keeps_large_results_only_as_the_model_saw_them(cluster, name):
+    calls, told = run_calls(cluster, *[("make_text", {"size": 4_000_000})] * 7, conversation_id=name)
+    whole = [call for call in calls if call["result"] == "x" * 4_000_000]
+    assert len(whole) == 5
+    assert [call["result"] for call in calls if call not in whole] == [told[0]["output"]] * 2
+    assert told[0]["output"]["truncated"]
+    cluster.api.delete(f"/v1/conversations/{name}")

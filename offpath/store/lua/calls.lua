@@ -10,6 +10,7 @@ calls.owners = {}
 
 -- After two deaths a call runs in a process of its own, where it can harm no neighbour.
 local DEATHS_BEFORE_ISOLATION, MOST_DEATHS = 2, 5
+local MOST_KEPT_BYTES = 16 * 1024 * 1024
 local PENDING = '{"output":{"status":"pending","note":"This is waiting for someone. Do not request it again."}}'
 
 local function owner_of(call)
@@ -27,9 +28,23 @@ local function move(call, status, error)
   owner_of(call).changed(call, previous, error)
 end
 
+-- A turn is read in one piece, so past a total its large results are kept only as the model saw them.
+local function result_to_keep(call, outcome)
+  if not (call.turn and outcome.result and outcome.told) then
+    return outcome.result
+  end
+  local turn = records.load(call.turn)
+  if (turn.kept_bytes or 0) >= MOST_KEPT_BYTES then
+    return outcome.told
+  end
+  turn.kept_bytes = (turn.kept_bytes or 0) + #outcome.result
+  records.save(turn)
+  return outcome.result
+end
+
 -- `outcome` is { status, result or error, told? }, where `told` replaces what the model would see.
 function calls.finish(call, outcome)
-  call.ended = now
+  call.ended, outcome.result = now, result_to_keep(call, outcome)
   for _, name in ipairs({ 'result', 'error', 'told' }) do
     if outcome[name] then
       records.put(call, name, outcome[name])
@@ -109,6 +124,9 @@ function calls.for_model(call)
   if call.edited and name == 'result' then
     value = '{"note":"A person changed the arguments before approving.","arguments":'
       .. records.get(call, 'arguments') .. ',"result":' .. value .. '}'
+  elseif call.edited then -- An error's last member is its message.
+    local note = json_text('A person had changed the arguments to ' .. records.get(call, 'arguments'))
+    value = json_join(value:sub(1, -2), ' ', note) .. '}'
   end
   return (name == 'result' and '{"output":' or '{"error":') .. value .. '}'
 end
@@ -166,7 +184,8 @@ end
 -- What code returned after its call had ended without it. It is kept for people, and changes nothing.
 function kind.late(call, outcome)
   if call.ended and call.status ~= 'succeeded' and (outcome.result or outcome.status == 'failed') then
-    records.put(call, 'late', '{"result":' .. (outcome.result or 'null') .. ',"error":' .. (outcome.error or 'null') .. '}')
+    local result = result_to_keep(call, outcome)
+    records.put(call, 'late', '{"result":' .. (result or 'null') .. ',"error":' .. (outcome.error or 'null') .. '}')
   end
 end
 

@@ -87,7 +87,7 @@ function outcomes.failed(turn, outcome)
   if outcome.too_long and history.trim(conversation, conversation.weight / 2, turn.begins) then
     return work.start(turn)
   elseif outcome.input_at_fault and turn.step == 1 then
-    history.truncate(conversation, turn.begins)
+    history.take_back(conversation, turn.begins)
   elseif outcome.results_at_fault and turn.step > 1 then
     history.truncate(conversation, conversation.length - 1)
     history.append(conversation, turns.results_entry(turn, function() return WITHHELD end))
