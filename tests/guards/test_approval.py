@@ -49,8 +49,8 @@ def test_of_racing_decisions_one_wins_and_only_its_repeats_are_accepted(cluster,
     assert refusal(settle(api, call, "approve", arguments={"name": name, "amount": 6})) == (409, "call_not_waiting")
 
 
-def test_edited_arguments_are_checked_again(cluster, api, name):
-    turn, _ = request_calls(cluster, *payments(name, 5))
+def test_edited_arguments_are_checked_again_and_the_model_is_told_of_them(cluster, api, name):
+    turn, script = request_calls(cluster, *payments(name, 5))
     [call] = api.calls_reach(turn, "needs_approval")["calls"]
 
     invalid = settle(api, call, "approve", arguments={"name": name, "amount": "plenty"})
@@ -59,6 +59,7 @@ def test_edited_arguments_are_checked_again(cluster, api, name):
     assert settle(api, call, "approve", arguments={"name": name, "amount": 13}).status_code == 200
 
     assert (endings(api.ended(turn)), cluster.ledger(name)) == (["refused"], [])
+    assert script.requests[1].results[0]["error"]["message"].endswith('"amount":13}')
 
 
 def test_a_result_cannot_stand_in_for_an_approval(cluster, api, name):

@@ -2,7 +2,7 @@ import threading
 
 import psutil
 
-from offpath.testing import Ask, Say
+from offpath.testing import Ask, Fail, Say
 from tests.harness import wait_until
 
 from .steps import TORCH, cancel, endings, next_prompt, refusal, request_calls, settle, told
@@ -133,3 +133,16 @@ def test_interrupt_cancels_what_works_or_stands_in_line_and_spares_what_only_wai
     assert script.requests[0].user_texts[-2:] == ["In line.", message]
     settle(api, payment, "approve")
     assert endings(api.ended(waiting)) == ["succeeded"]
+
+
+def test_a_message_that_the_provider_refuses_does_not_outlive_its_cancelled_turn(cluster, api, name):
+    api.post(f"/v1/conversations/{name}/messages", json={"messages": [{"role": "user", "content": "Brought in."}]})
+    corrupt, script = cluster.script(Say("Never sent.", hold=threading.Event()))
+    api.send_turn(corrupt, conversation_id=name)
+    wait_until(lambda: script.requests)
+
+    refused = api.run_turn(cluster.script(Fail(400))[0], conversation_id=name, if_busy="interrupt")
+
+    brought_in, note, _ = next_prompt(cluster, name).user_texts
+    assert (refused["error"]["code"], brought_in) == ("model_bad_request", "Brought in.")
+    assert "left out" in note

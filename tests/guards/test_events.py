@@ -115,8 +115,8 @@ def test_an_open_stream_ends_with_its_turn(cluster, api, name, how):
 
 
 def test_many_streams_and_long_polls_open_no_redis_connection(cluster, api):
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 10_000), most_files))
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, READERS + 400), most_files))
     turns = [request_calls(cluster, ("torch", {"on": True}), client_tools=[TORCH])[0] for _ in range(20)]
     turns = [api.calls_reach(turn, "needs_result") for turn in turns]
     connections = len(cluster.store.client_list())
