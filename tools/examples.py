@@ -42,7 +42,7 @@ def open_shop() -> Iterator[dict[str, Any]]:
     yield {"shop": shop, "folder": load_settings().data_dir}
 
 
-@tool(idempotent=True, timeout=30, retries=2, status="Checking order {order_id}…")
+@tool(idempotent=True, timeout=30, status="Checking order {order_id}…")
 async def find_order(order_id: Annotated[int, Grounded], ctx: Context) -> dict[str, Any]:
     """Find one of the user's orders, and return its status, items and total.
 
