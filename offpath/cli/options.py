@@ -33,6 +33,13 @@ def settings_with(**options: object) -> "Settings":
     return load_settings(**{name: value for name, value in options.items() if value})
 
 
+def queue_names(queues: str) -> list[str]:
+    names = [name.strip() for name in queues.split(",") if name.strip()]
+    if not names:
+        raise SetupError("--queues names no queue. Leave it out to serve the default one.")
+    return names
+
+
 def json_object(text: str, what: str) -> dict[str, Any]:
     from offpath import jsontext
 

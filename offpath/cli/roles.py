@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from offpath.errors import SetupError
 
-from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, settings_with
+from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, queue_names, settings_with
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
@@ -19,9 +19,7 @@ def api(host: Host = LOOPBACK, port: Port = API_PORT, tools: Tools = None, mcp: 
 
 def worker(queues: Queues = "default", tools: Tools = None, mcp: Mcp = None) -> None:
     """Run model steps, calls and deliveries."""
-    names = [name.strip() for name in queues.split(",") if name.strip()]
-    if not names:
-        raise SetupError("--queues names no queue. Leave it out to serve the default one.")
+    names = queue_names(queues)
     settings = _role_settings(tools=tools, mcp=mcp)
     import_module("offpath.workers.main").run(settings, names)
 

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, settings_with
+from offpath.errors import SetupError
+
+from .options import API_PORT, FLOWER_PORT, LOOPBACK, Host, Mcp, Port, Queues, Tools, queue_names, settings_with
 
 if TYPE_CHECKING:
     from offpath.stack.supervisor import Stack
@@ -33,6 +35,8 @@ def up(
     from offpath.stack.supervisor import Stack
 
     settings = settings_with(tools=tools, mcp=mcp)
+    if not settings.redis_url and "default" not in queue_names(queues):
+        raise SetupError("Add default to --queues: no other worker shares this Redis, so no turn would ever run.")
     monitor_port = (flower_port or usual_or_free_port(LOOPBACK, FLOWER_PORT)) if flower else None
     stack = Stack(settings, host, port, monitor_port, workers, queues, reload)
 

@@ -54,6 +54,10 @@ def test_a_keyless_api_stays_off_the_network(tmp_path, model):
     assert "OFFPATH_API_KEYS" in refusal(Up(tmp_path, "--host", "0.0.0.0", "--no-flower", env=model.env()))
 
 
+def test_a_stack_with_no_worker_for_turns(tmp_path, model):
+    assert "Add default to --queues" in refusal(Up(tmp_path, "--queues", "gpu", "--no-flower", env=model.env()))
+
+
 def test_a_role_alone_needs_a_redis(tmp_path):
     assert "OFFPATH_REDIS_URL" in refusal(Command(tmp_path, "worker"))
 
