@@ -33,8 +33,9 @@ export async function get(path, query = {}) {
 }
 
 export async function post(path, body = {}, headers = {}) {
-  const options = { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json", ...headers } };
-  return parse((await (await open(path, options)).text()) || "null");
+  headers = { "Content-Type": "application/json", ...headers };
+  const response = await open(path, { method: "POST", body: JSON.stringify(body), headers });
+  return parse((await response.text()) || "null");
 }
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));

@@ -72,7 +72,7 @@ async function readPage(conversationId, after, limit) {
 const withAttachments = (text, attachments) => [text, ...attachments.map((type) => `[${type}]`)].join(" ").trim();
 
 function messageView({ role, text, attachments }) {
-  const bubble = el(role === "user" ? "p.bubble.user" : "p.bubble", { dir: "auto" }, withAttachments(text, attachments));
+  const bubble = el(`p.bubble.${role}`, { dir: "auto" }, withAttachments(text, attachments));
   return { node: el("div.exchange", {}, bubble), update() {} };
 }
 

@@ -65,7 +65,9 @@ export function suggestFor(toolNames) {
 /** Sending the same again, after a reply was lost, must not start a second turn. */
 async function send(body) {
   const request = JSON.stringify(body);
-  if (request !== unanswered.request) unanswered = { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  if (request !== unanswered.request) {
+    unanswered = { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  }
   const turn = await post("turns", body, { "Idempotency-Key": unanswered.key });
   unanswered = {};
   return turn;

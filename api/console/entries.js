@@ -37,7 +37,8 @@ export function entryView(first, span) {
 const attemptNote = (attempts) => attempts > 1 && `attempt ${attempts}`;
 
 function stepNote({ calls, status, attempts }) {
-  return facts(calls ? `asked for ${count(calls, "call")}` : status === "succeeded" && "answered", attemptNote(attempts));
+  const outcome = calls ? `asked for ${count(calls, "call")}` : status === "succeeded" && "answered";
+  return facts(outcome, attemptNote(attempts));
 }
 
 function callNote({ client, attempts, status, progress }) {
@@ -52,7 +53,8 @@ function callDetails({ call, retries }) {
     call.ended_at && call.error && ["Error", errorLine(call.error)],
     call.late_outcome && ["Came late", jsonBlock(call.late_outcome)],
   ];
-  const list = el("dl", {}, ...rows.filter(Boolean).flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
+  const list = el("dl");
+  for (const [term, value] of rows.filter(Boolean)) list.append(el("dt", {}, term), el("dd", {}, value));
   return call.status in FORMS ? [list, FORMS[call.status](call)] : [list];
 }
 

@@ -45,7 +45,8 @@ function turnView({ id, created_at }) {
 function batchView({ id }) {
   const [badge, figures, toggle] = [el("span.badge"), el("p.muted"), el("button")];
   const progress = el("progress", { ariaLabel: "Calls ended" });
-  const node = el("article", { ariaLabel: id }, el("code.line", {}, id), el("div.row", {}, badge, toggle), progress, figures);
+  const state = el("div.row", {}, badge, toggle);
+  const node = el("article", { ariaLabel: id }, el("code.line", {}, id), state, progress, figures);
   toggle.onclick = attempt(node, async () => update(await post(`batches/${id}/${toggle.value}`)));
 
   function update({ status, total, counts, per_second, seconds_left }) {

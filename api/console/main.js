@@ -26,6 +26,7 @@ async function showAddress(turn) {
     notice = [el("p.summary.error", {}, error.message)];
   }
   if (address !== location.hash) return;
+  shownAddress = null;
   timeline?.stop();
   timeline = turn ? new Timeline(turn, turnChanged) : null;
   byId("course").replaceChildren(...(timeline ? [timeline.node] : notice));
