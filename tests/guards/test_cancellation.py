@@ -146,3 +146,27 @@ def test_a_message_that_the_provider_refuses_does_not_outlive_its_cancelled_turn
     brought_in, note, _ = next_prompt(cluster, name).user_texts
     assert (refused["error"]["code"], brought_in) == ("model_bad_request", "Brought in.")
     assert "left out" in note
+
+
+def test_a_cancelled_turns_results_are_withheld_once_the_provider_has_refused_them_twice(cluster, api, name):
+    turn, _ = request_calls(cluster, ("echo", {"value": "Blocked."}), ("hold", {"gate": name}), conversation_id=name)
+    api.calls_reach(turn, "succeeded", "running")
+    cancel(api, turn)
+
+    for _ in range(2):
+        message, script = cluster.script(Fail(400))
+        assert api.run_turn(message, conversation_id=name)["status"] == "failed"
+        assert told(script.requests[0].results) == ["Blocked.", "cancelled"]
+
+    assert ["could not be shown" in output for output in told(next_prompt(cluster, name).results)] == [True, True]
+
+
+def test_a_full_line_refuses_all_but_an_interruption(cluster, api, name):
+    busy_turn(cluster, name)
+    in_line = [api.send_turn("In line.", conversation_id=name) for _ in range(100)]
+
+    response = api.post("/v1/turns", json={"message": "One more.", "conversation_id": name})
+
+    assert refusal(response) == (429, "conversation_full")
+    assert api.run_turn(cluster.script(Say("Hi."))[0], conversation_id=name, if_busy="interrupt")["answer"] == "Hi."
+    assert api.ended(in_line[-1])["status"] == "cancelled"

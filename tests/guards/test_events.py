@@ -71,6 +71,23 @@ def test_a_stream_is_rejoined_on_a_second_api_with_no_gap_or_repeat_after_the_fi
     assert text_of(events) == events[-1].data["turn"]["answer"] == "One, two and three."
 
 
+def test_an_open_stream_outlasts_a_restart_of_redis_and_closes_when_its_api_shuts_down(tight):
+    turn, _ = request_calls(tight, ("torch", {"on": True}), ("torch", {"on": False}), client_tools=[TORCH])
+    waiting = tight.api.calls_reach(turn, "needs_result", "needs_result")
+    events = tight.api.events(turn, params={"after": waiting["version"] - 1})
+    next(events)
+
+    tight.redis.kill()
+    restart(tight, tight.redis)
+    settle(tight.hasty_api, waiting["calls"][0], "result", result="lit")
+    event = next(events)
+    tight.apis[0].stop()
+    restart(tight, tight.apis[0])
+
+    assert (event.id, event.data["call"]["result"], list(events)) == (waiting["version"] + 1, "lit", [])
+    assert cancel(tight.api, turn)["status"] == "cancelled"
+
+
 def test_a_stream_resumes_from_any_event_and_says_when_none_is_left(cluster, api):
     turn, _ = request_calls(cluster, ("add", {"a": 1, "b": 2}), stream=True)
     ids = [event.id for event in api.events(turn)]

@@ -1,7 +1,8 @@
 -- What the model is shown of a conversation: the entries of offpath/history.py, from `window` on. The window only
 -- moves forward, and only to a user message or a note.
 
-local WITHHELD = '{"role":"note","text":"(Not from the user.) A message was left out here, as it could not be shown."}'
+local WITHHELD_MESSAGE = '{"role":"note","text":"(Not from the user.) A message that could not be shown was left out."}'
+history.WITHHELD_RESULT = '{"output":"The call ended, but its result could not be shown to you."}'
 
 local function weight(entry)
   return tonumber(entry:match('^{"role":"user","weight":(%d+)')) or #entry
@@ -29,19 +30,28 @@ function history.truncate(conversation, length)
   records.save(conversation)
 end
 
--- Takes out the refused messages that start at `begins`. The cause may also lie in those just before, whose turns
--- ended before the model had replied, so a note takes their place. Appended messages are the client's to manage.
+local function replace(conversation, position, entry, stand_in)
+  redis.call('LSET', key.history .. conversation.id, position, stand_in)
+  conversation.weight = conversation.weight - weight(entry) + weight(stand_in)
+end
+
+-- Takes out the refused messages that start at `begins`. The cause may also lie just before, in what an earlier turn
+-- left without the model having replied to it: messages go now, and results, which matter more, at a second refusal.
+-- Appended messages are the client's to manage.
 function history.take_back(conversation, begins)
   history.truncate(conversation, begins)
-  local list = key.history .. conversation.id
   for position = begins - 1, math.max(conversation.window, conversation.appended_to or 0), -1 do
-    local entry = redis.call('LINDEX', list, position)
-    if not entry:find('^{"role":"user"') then
+    local entry = redis.call('LINDEX', key.history .. conversation.id, position)
+    if not opens_an_exchange(entry) then
+      if conversation.refused_at == begins and entry:find('^{"role":"results"') then
+        local results = string.rep(',' .. history.WITHHELD_RESULT, #cjson.decode(entry).results):sub(2)
+        replace(conversation, position, entry, '{"role":"results","results":[' .. results .. ']}')
+      end
       break
     end
-    redis.call('LSET', list, position, WITHHELD)
-    conversation.weight = conversation.weight - weight(entry) + weight(WITHHELD)
+    replace(conversation, position, entry, WITHHELD_MESSAGE)
   end
+  conversation.refused_at = begins
 end
 
 -- Moves the window until it weighs no more than `budget`, but not past `keep_from`. Returns whether it moved.
