@@ -14,7 +14,7 @@ from tests.models.conftest import connect, no_certificate_bundle, no_real_settin
 def server(tmp_path):
     """The URL of a Redis that no worker uses, so that the test decides the order of everything."""
     argv, url = server_command(tmp_path)
-    process = Process([*argv, "--appendfsync", "no", "--enable-debug-command", "yes"], os.environ, tmp_path / "log")
+    process = Process([*argv, "--appendfsync", "no"], os.environ, tmp_path / "log")
 
     def answers():
         with suppress(redis.ConnectionError), redis.Redis.from_url(url) as client:

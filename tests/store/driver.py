@@ -51,24 +51,23 @@ class Driver:
         return answer
 
     async def repeat(self, operation, request):
-        before = self.digest()
+        before = self.writes()
         answer = await self._store.channel.ask(operation, request)
-        assert self.digest() == before, f"a repeated {operation} changed the store"
+        assert self.writes() == before, f"a repeated {operation} changed the store"
         return answer
 
     def attempt(self, change):
         """Returns the code of the store's refusal, if it refuses."""
-        before = self.digest()
+        before = self.writes()
         try:
             self.run(change)
         except Refused as refusal:
-            assert self.digest() == before, f"a refusal ({refusal.code}) changed the store"
+            assert self.writes() == before, f"a refusal ({refusal.code}) changed the store"
             return refusal.code
         return None
 
-    def digest(self):
-        self.redis.delete("offpath:wake")  # It would expire by itself at any moment.
-        return self.redis.execute_command("DEBUG", "DIGEST")
+    def writes(self):
+        return self.redis.info("persistence")["rdb_changes_since_last_save"]
 
     def new_turn(self, conversation, if_busy, webhook, keyed):
         number = next(self.numbers)
