@@ -5,13 +5,15 @@ import logging
 import os
 import threading
 import time
-from contextlib import suppress
 from typing import Any
 
 from offpath.store import Store, StoreUnavailable
+from offpath.store.channel import StoreFault
+from offpath.store.connection import RECONNECT_PAUSE
 
 from .job import Worker
 from .pool import Pool
+from .sweeper import stop_stale
 
 log = logging.getLogger("offpath.worker")
 
@@ -45,16 +47,22 @@ class Heartbeat:
         with asyncio.Runner() as runner:
             while not self._stopping.is_set():
                 next_beat = time.monotonic() + PERIOD
-                with suppress(StoreUnavailable):
-                    for ticket in runner.run(self._beat(store)):
-                        self._loop.call_soon_threadsafe(self._pool.stop_job, ticket)
+                # Trying again at once keeps a short outage from adding a period to the worker's silence.
+                while not runner.run(self._beat(store)) and time.monotonic() + RECONNECT_PAUSE < next_beat:
+                    time.sleep(RECONNECT_PAUSE)
                 self._check_loop()
                 self._stopping.wait(next_beat - time.monotonic())
             runner.run(store.close())
 
-    async def _beat(self, store: Store) -> list[str]:
+    async def _beat(self, store: Store) -> bool:
         consuming = self._pool.consuming() if self._missed < NOT_CONSUMING_AFTER else []
-        return await store.work.heartbeat(self._worker.id, consuming)
+        try:
+            stale = await store.work.heartbeat(self._worker.id, consuming)
+        except (StoreUnavailable, StoreFault):
+            return False
+        if stale:
+            asyncio.run_coroutine_threadsafe(stop_stale(self._worker, self._pool, stale), self._loop)
+        return True
 
     def _check_loop(self) -> None:
         if self._answered.is_set():

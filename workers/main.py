@@ -36,7 +36,7 @@ from .job import Handler, Worker
 from .pool import Pool
 from .spans import with_span
 from .step import run_step
-from .sweeper import read_inbox, sweep_forever
+from .sweeper import read_inbox, sweep_forever, watch_for_data_loss
 
 log = logging.getLogger("offpath.worker")
 
@@ -97,7 +97,8 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, signals.put_nowait, None)
         prepare_to_serve()
-        duties = [asyncio.create_task(duty) for duty in (sweep_forever(worker, wake), read_inbox(worker, pool, wake))]
+        chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_for_data_loss(worker))
+        duties = [asyncio.create_task(chore) for chore in chores]
         intakes = pool.open()
         heartbeat.start()
         node.start()

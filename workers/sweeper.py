@@ -26,6 +26,26 @@ async def sweep_forever(worker: Worker, wake: asyncio.Event) -> None:
         timer.cancel()
 
 
+async def watch_for_data_loss(worker: Worker) -> None:
+    while True:
+        await asyncio.sleep(1)
+        await worker.store.reopen_if_emptied()
+
+
+async def stop_stale(worker: Worker, pool: Pool, tickets: list[str]) -> None:
+    """Stop the work that the store has withdrawn.
+
+    If that happened while a claim's reply was lost, the claim holds a slot but no job exists to give it back.
+    """
+    for ticket in tickets:
+        pool.stop_job(ticket)
+    if unknown := [ticket for ticket in tickets if ticket not in pool.jobs]:
+        await worker.store.live_workers()  # Answers come in order, so every earlier claim now has its job.
+        for ticket in unknown:
+            if ticket not in pool.jobs:
+                worker.store.work.abandon(worker.id, ticket, "stopped")
+
+
 async def read_inbox(worker: Worker, pool: Pool, wake: asyncio.Event) -> None:
     """The store names work to stop, or with an empty item says that a timer is due before the next sweep."""
     reader = ListReader(worker.store.url, inbox_key(worker.id), WAKE)

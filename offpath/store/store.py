@@ -43,6 +43,7 @@ class Store:
         self.turns = Turns(self.channel)
         self.work = Work(self.channel)
         self.secret = ""  # Shared by every process on this Redis.
+        self._rules: Mapping[str, Rule | None] = {}
 
     @classmethod
     async def open(cls, url: str | None, rules: Mapping[str, Rule | None]) -> Self:
@@ -51,9 +52,9 @@ class Store:
             raise SetupError("Set OFFPATH_REDIS_URL, or use `offpath up`, which starts a Redis of its own.")
         _check_server(await _server_info(url))
         store = cls(url)
-        request = {"secret": secrets.token_hex(32), "rules": {name: rule or False for name, rule in rules.items()}}
+        store._rules = rules
         try:
-            store.secret = await store.channel.ask("open", request)
+            store.secret = await store._publish(secrets.token_hex(32))
         except Refused as refusal:
             raise SetupError(
                 f"This Redis holds data in store format {refusal.detail}, from a newer Offpath. Upgrade Offpath."
@@ -61,6 +62,16 @@ class Store:
         except StoreUnavailable as error:
             raise SetupError(f"Redis at {without_password(url)} does not run Offpath's functions: {error}") from None
         return store
+
+    async def reopen_if_emptied(self) -> None:
+        """A Redis that was flushed, or that restarted without its files, would otherwise enforce no limit."""
+        if not await self.channel.ask("is_open", {}):
+            log.error("Redis has lost Offpath's data, and all accepted work with it. Check that it persists")
+            await self._publish(self.secret)
+
+    async def _publish(self, secret: str) -> str:
+        rules = {name: rule or False for name, rule in self._rules.items()}
+        return str(await self.channel.ask("open", {"secret": secret, "rules": rules}))
 
     async def close(self) -> None:
         await self.channel.close()

@@ -14,12 +14,22 @@ local function all_could_report()
   return now - steady_since >= DEAD_AFTER
 end
 
--- Returns the tickets that the worker should stop, in case its inbox was read and the reply lost.
+-- Returns the tickets that the worker should stop, in case a reply was lost: the withdrawn and the overdue.
 function ops.heartbeat(request)
   all_could_report()
   redis.call('ZADD', key.workers, now, request.worker)
   redis.call('HSET', key.consuming, request.worker, table.concat(request.consuming, ' '))
-  return redis.call('SMEMBERS', key.stale .. request.worker)
+  local tickets = redis.call('SMEMBERS', key.stale .. request.worker)
+  for _, ticket in ipairs(redis.call('ZRANGE', key.claims .. request.worker, '+inf', '+inf', 'BYSCORE')) do
+    if redis.call('SISMEMBER', key.stale .. request.worker, ticket) == 0 then
+      tickets[#tickets + 1] = ticket
+    end
+  end
+  return tickets
+end
+
+function ops.is_open()
+  return redis.call('HEXISTS', key.meta, 'format') == 1
 end
 
 function ops.live_workers()
