@@ -204,7 +204,7 @@ def held_slots(store):
 
 def leaked_keys(store):
     """The keys that would stay for ever, other than the fixed ones."""
-    return [key for key in store.keys() if key not in FIXED_KEYS and CELERY_KEYS not in key and store.ttl(key) == -1]
+    return [key for key in store.keys("*") if key not in FIXED_KEYS and CELERY_KEYS not in key and store.ttl(key) == -1]
 
 
 def celery_event_text(message):

@@ -96,7 +96,8 @@ class Run:
                 task.cancel()
             await self._gather_evidence()
             self._over.set()
-            await self._delete_everything()
+            if not checker.check(self.evidence):  # Or the records are worth keeping.
+                await self._delete_everything()
         await self.receiver.close()
         monitor.join()
 
@@ -211,8 +212,7 @@ class Run:
 
         async def left_over(wrong):
             with suppress(Stuck):
-                if not found.stuck:
-                    await self.until(lambda: not wrong(store), "keys to go", pause=0.2)
+                await self.until(lambda: not wrong(store), "keys to go", pause=0.2)
             return wrong(store)
 
         found.slots_left = await left_over(checker.held_slots)

@@ -39,7 +39,8 @@ def test_the_promises_hold_through_every_kind_of_fault(tmp_path):
 
 def copy_with(folder, file, old, new):
     for name in ("offpath", "offpath.api", "offpath.workers", "offpath.tools"):
-        shutil.copytree(find_spec(name).submodule_search_locations[0], folder.joinpath(*name.split(".")))
+        source = find_spec(name).submodule_search_locations[0]
+        shutil.copytree(source, folder.joinpath(*name.split(".")), dirs_exist_ok=True)
     script = folder / "offpath/store/lua" / file
     assert script.read_text().count(old) == 1, f"{file} has changed, so this mutation must too"
     script.write_text(script.read_text().replace(old, new))

@@ -1,0 +1,103 @@
+import asyncio
+import json
+import threading
+
+from offpath.store import Store
+from offpath.testing import Say
+from tests.chaos.checker import held_slots
+from tests.harness import Receiver, wait_until
+
+from .support import ALL_TOOLS, hasten_recovery, outcomes, send_calls, start_calls, wait_for_readiness
+
+
+def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
+    cluster = start_cluster()
+    api, never = cluster.api, threading.Event()
+    calls = start_calls(
+        cluster, ("hold_idempotent", {"gate": "again"}), ("hold", {"gate": "once"}), ("hold_thread", {"gate": "thread"})
+    )
+    limited = send_calls(cluster, *[("hold_two_at_once", {"gate": f"limited{n}"}) for n in range(5)])
+    api.calls_reach(limited, "running", "running", "queued", "queued", "queued")
+    message, script = cluster.script(Say("Lost.", hold=never), Say("Asked again."))
+    step = api.send_turn(message)
+    with Receiver(lambda hook: (len(receiver.hooks) > 1 or never.wait()) and 204) as receiver:
+        api.send_turn(cluster.script(Say("Sent twice."))[0], webhook_url=receiver.url)
+        wait_until(lambda: script.requests and receiver.hooks and all(map(cluster.ledger, ("again", "once", "thread"))))
+
+        cluster.workers[0].kill()
+        cluster.add_worker(wait=False)
+
+        assert api.ended(step)["answer"] == "Asked again."
+        wait_until(lambda: len(receiver.hooks) == 2)
+        never.set()
+    assert receiver.hooks[0].headers["webhook-id"] == receiver.hooks[1].headers["webhook-id"]
+
+    cluster.open_gate("again")
+    calls = api.ended(calls)
+    assert outcomes(calls) == [("succeeded", 2), ("interrupted", 1), ("interrupted", 1)]
+    assert [cluster.ledger(gate) for gate in ("again", "once", "thread")] == [
+        ["start", "start", "end"],
+        ["start"],
+        ["start"],
+    ]
+    assert "outcome is unknown" in json.loads(calls["answer"])[1]["error"]["message"]
+
+    api.calls_reach(limited, "interrupted", "interrupted", "running", "running", "queued")
+    for n in range(5):
+        cluster.open_gate(f"limited{n}")
+    assert outcomes(api.ended(limited)) == [("interrupted", 1)] * 2 + [("succeeded", 1)] * 3
+    wait_until(lambda: not held_slots(cluster.store))
+
+
+def test_a_call_that_keeps_killing_its_worker_is_given_up_and_its_neighbour_finishes(start_cluster):
+    cluster = start_cluster(tools=ALL_TOOLS)
+    worker = cluster.workers[0]
+    neighbour = start_calls(cluster, ("hold_idempotent", {"gate": "neighbour"}))
+    killer = send_calls(cluster, ("kill_process", {}))
+
+    for _ in range(2):
+        assert worker.wait() == 9
+        recovered = hasten_recovery(cluster)
+        worker.start()
+        wait_until(recovered)
+
+    call = cluster.api.ended(killer)["calls"][0]
+    assert (call["status"], call["attempts"], call["error"]["code"]) == ("failed", 3, "tool_crashed")
+    cluster.open_gate("neighbour")
+    assert outcomes(cluster.api.ended(neighbour)) == [("succeeded", 3)]
+    assert worker.alive
+
+
+def test_a_call_is_given_up_after_five_deaths_even_in_isolation(stack):
+    """The test plays the worker, on a queue that the real one does not serve."""
+    batch = stack.api.post("/v1/batches", json={"calls": [{"tool": "idle_on_spare", "arguments": {}}]}).json()
+    call_id = f"call{batch['id'].removeprefix('batch')}_0"
+
+    async def die_with_it():
+        store, isolated = Store(stack.redis_url), []
+        for attempt in range(10):
+            for runs_in in ("async", "process"):
+                for claim in await store.work.claim("doomed", attempt, f"batch.spare.{runs_in}", [call_id], 1):
+                    isolated.append(claim["isolate"])
+                    await store.work.abandon("doomed", claim["ticket"], "died")
+        await store.work.retire("doomed")
+        await store.close()
+        return isolated
+
+    assert asyncio.run(die_with_it()) == [False, False, True, True, True]
+    row = stack.api.read(f"/v1/batches/{batch['id']}/results")
+    assert (row["status"], row["error"]["code"]) == ("interrupted", "worker_lost")
+
+
+def test_a_blocked_loop_is_named_then_unready_and_in_the_end_exits(start_cluster):
+    cluster = start_cluster(tools=ALL_TOOLS, stuck_timeout=6)
+    worker = cluster.workers[0]
+    turn = start_calls(cluster, ("block_loop", {"gate": "never"}))
+
+    wait_until(lambda: "Tool block_loop blocks the event loop" in worker.log)
+    assert worker.wait() == 1
+
+    assert "stuck for longer than OFFPATH_STUCK_TIMEOUT" in worker.log
+    assert cluster.store.hvals("offpath:consuming") == [""], "its last heartbeat said that it took nothing"
+    assert wait_for_readiness(cluster.api, 503)["code"] == "no_worker"
+    assert outcomes(cluster.api.read(f"/v1/turns/{turn['id']}")) == [("running", 1)]
