@@ -42,7 +42,7 @@ function turnChanged(turn, draft) {
 }
 
 async function introduce() {
-  const [{ model, flower_url }, tools] = [await get("console"), await get("tools")];
+  const [{ model, flower_url }, tools] = [await get("stack"), await get("tools")];
   if (introduced) return;
   introduced = true;
   setText(byId("model"), model.endsWith(":stand-in") ? "Stand-in model: a few rules, not a real model" : model);

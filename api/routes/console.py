@@ -19,15 +19,15 @@ HEADERS = {
     "Cache-Control": "no-cache",  # Or an upgrade mixes old modules with new.
 }
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(tags=["operations"])
 
 
-@router.api_route("/", methods=["GET", "HEAD"])
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
 async def console_page() -> Response:
     return await console_file("index.html")
 
 
-@router.get("/console/{name}")
+@router.get("/console/{name}", include_in_schema=False)
 async def console_file(name: str) -> Response:
     if name not in _files():
         raise HTTPException(404, "The console has no such file.")
@@ -35,9 +35,9 @@ async def console_file(name: str) -> Response:
     return Response(content, headers=HEADERS, media_type=media_type)
 
 
-@router.get("/v1/console")
-async def console_settings(request: Request) -> dict[str, str | None]:
-    """Apart from the page, since these are only for those who hold a key."""
+@router.get("/v1/stack")
+async def describe_stack(request: Request) -> dict[str, str | None]:
+    """The model's name and Flower's address."""
     settings = services_of(request).settings
     return {"model": settings.model, "flower_url": settings.flower_url}
 

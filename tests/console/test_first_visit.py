@@ -12,7 +12,7 @@ def test_a_key_is_asked_for_and_then_every_suggested_message_works(page, start_c
     cluster = start_cluster(tools=["offpath.tools.examples"], api_keys="shop:sesame", flower_url=FLOWER_URL)
     cluster.model.default = demo_rules.reply
     with Api(cluster.url) as stranger:
-        assert stranger.get("/v1/console").status_code == 401
+        assert stranger.get("/v1/stack").status_code == 401
     console = Console(page, cluster.url).open()
 
     page.get_by_label("API key").fill("wrong")

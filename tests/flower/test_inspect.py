@@ -4,10 +4,10 @@ import sys
 
 import pytest
 from kombu import pools
-from offpath.workers.celery_parts.app import make_app
 
 from offpath.settings import Settings
 from offpath.testing import Ask, Say
+from offpath.workers.celery_parts.app import make_app
 from tests.harness import wait_until
 from tests.harness.waiting import PATIENCE
 

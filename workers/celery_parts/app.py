@@ -2,7 +2,7 @@
 
 import ssl
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 from celery import Celery
 from celery.app.amqp import AMQP
@@ -50,13 +50,16 @@ def _broker(redis_url: str) -> dict[str, Any]:
     parts = urlsplit(redis_url)
     query = {name: values[-1] for name, values in parse_qs(parts.query).items()}
     database = query.get("db") or (parts.scheme != "unix" and parts.path.strip("/")) or "0"
+    netloc = parts.netloc
+    if "password" in query and "@" not in netloc:
+        netloc = f"{quote(query.get('username', ''), safe='')}:{quote(query['password'], safe='')}@{netloc}"
     if parts.scheme == "unix":
-        url, tls = f"redis+socket://{parts.netloc}{parts.path}?virtual_host={database}", None
+        url = f"redis+socket://{netloc}{parts.path}?virtual_host={database}"
     else:
-        url = f"{parts.scheme}://{parts.netloc}/{database}"
-        tls = {name: value for name, value in query.items() if name.startswith("ssl_")}
+        url = f"{parts.scheme}://{netloc}/{database}"
     # Read and write URLs, since CELERY_BROKER_URL, set for some other app, would win over broker_url.
     config: dict[str, Any] = {"broker_url": url, "broker_read_url": url, "broker_write_url": url}
-    if tls is not None and parts.scheme == "rediss":
+    if parts.scheme == "rediss":
+        tls = {name: value for name, value in query.items() if name.startswith("ssl_")}
         config["broker_use_ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **tls}
     return config

@@ -1,7 +1,6 @@
 -- A turn's model steps, as work.
 
 local MOST_LOSSES = 8
-local WITHHELD = '{"output":"The call ended, but its result could not be shown to you."}'
 local step = { task = 'offpath.step' }
 work.kinds.turn = step
 
@@ -90,7 +89,7 @@ function outcomes.failed(turn, outcome)
     history.take_back(conversation, turn.begins)
   elseif outcome.results_at_fault and turn.step > 1 then
     history.truncate(conversation, conversation.length - 1)
-    history.append(conversation, turns.results_entry(turn, function() return WITHHELD end))
+    history.append(conversation, turns.results_entry(turn, function() return history.WITHHELD_RESULT end))
   end
   turns.finish(turn, 'failed', outcome.error)
 end
