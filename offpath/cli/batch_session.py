@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import time
 from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from offpath.errors import SetupError
 from offpath.toolkit.text import one_line
 
-from .client import ApiError, Client
+from .client import ApiError, Client, Patience
 from .terminal import printable
 
 _TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
@@ -28,7 +27,6 @@ _PAUSES = {
     "requested": "someone asked for that",
 }
 _POLL_SECONDS = 0.2
-_OUTAGE_SECONDS = 120
 
 Batch = dict[str, Any]
 
@@ -115,15 +113,13 @@ class Session:
 
     async def _read(self) -> Batch:
         """A batch outlives a restart of the API or of Redis, so its progress bar does too."""
-        give_up = time.monotonic() + _OUTAGE_SECONDS
+        patience = Patience()
         while True:
             try:
                 batch: Batch = await self._api.get(self._path)
                 return batch
             except ApiError as error:
-                if error.status not in (None, 429, 502, 503, 504) or time.monotonic() > give_up:
-                    raise
-            await asyncio.sleep(1)
+                await patience.wait_after(error)
 
     async def _save(self, out: Path) -> None:
         params = {"format": "csv" if out.suffix.lower() == ".csv" else "jsonl"}
