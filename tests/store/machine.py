@@ -79,6 +79,7 @@ class Conversations(RuleBasedStateMachine):
         self.store = Driver(url, adapters[0].run)
         self.run = self.store.run
         self.held = []  # Claims whose code has not returned, whether or not the store still counts on them.
+        self.newest_tickets = {}
         self.turns, self.calls = {}, {}  # As last read.
         self.settlements, self.starts, self.retries = {}, Counter(), Counter()
         self.accept("first", "queue", webhook=False, keyed=False)
@@ -143,6 +144,7 @@ class Conversations(RuleBasedStateMachine):
         worker = WORKERS[pick % 2]
         for claim in self.store.claim(worker, queue, most):
             self.held.append(claim | {"worker": worker, "counted": True})
+            self.newest_tickets[claim["id"]] = claim["ticket"]
             if claim["task"] == "offpath.step":
                 self._check_history(claim)
             elif claim["task"] == "offpath.call":
@@ -158,7 +160,11 @@ class Conversations(RuleBasedStateMachine):
         return chosen
 
     def _finish(self, claim, outcome):
+        superseded = claim["ticket"] != self.newest_tickets[claim["id"]]
+        before = superseded and self._read()
         self.run(self.store.work.finish(claim["worker"], claim["ticket"], outcome))
+        assert not superseded or self._read() == before, "a superseded claim changed a record"
+        self.reached["superseded"] += superseded
 
     def _ask_model(self, claim, reply, adapter):
         self.stand_in.default = reply
@@ -257,12 +263,18 @@ class Conversations(RuleBasedStateMachine):
             decision = self.settlements.get((call_id, "decision"))
             assert decision == ("edit" if "edited" in claim["arguments"] else "approve")
 
-    @invariant()
-    def records_agree_and_endings_are_final(self):
+    def _read(self):
+        """Turns and calls by id, without the one field that may change after an ending."""
         turns = {turn["id"]: turn for name in CONVERSATIONS for turn in self.store.read_turns(name)}
         calls = {call["id"]: call for turn in turns.values() for call in turn["calls"]}
         for call in calls.values():
             self.reached["late outcome"] += call.pop("late_outcome") is not None
+        return turns, calls
+
+    @invariant()
+    def records_agree_and_endings_are_final(self):
+        turns, calls = self._read()
+        for call in calls.values():
             assert call["result"] == (call["arguments"]["tag"] if call["status"] == "succeeded" else None)
             if (before := self.calls.get(call["id"])) and before["status"] not in OPEN:
                 assert call == before

@@ -9,7 +9,7 @@ from .machine import Conversations
 EXAMPLES = int(os.environ.get("OFFPATH_TEST_EXAMPLES", 30))
 SITUATIONS = (
     "approve", "edit", "deny", "result", "conflict", "expired", "cancelled", "interrupted", "worker_lost",
-    "turn_timeout", "late outcome", "back in line", "merged", "trimmed", "conversation_busy",
+    "turn_timeout", "late outcome", "back in line", "merged", "trimmed", "conversation_busy", "superseded",
 )  # fmt: skip
 
 
