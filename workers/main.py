@@ -36,7 +36,7 @@ from .job import Handler, Worker
 from .pool import Pool
 from .spans import with_span
 from .step import run_step
-from .sweeper import read_inbox, sweep_forever, watch_for_data_loss
+from .sweeper import read_inbox, sweep_forever, watch_redis
 
 log = logging.getLogger("offpath.worker")
 
@@ -97,7 +97,7 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, signals.put_nowait, None)
         prepare_to_serve()
-        chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_for_data_loss(worker))
+        chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_redis(worker))
         duties = [asyncio.create_task(chore) for chore in chores]
         intakes = pool.open()
         heartbeat.start()

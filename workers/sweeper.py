@@ -26,10 +26,11 @@ async def sweep_forever(worker: Worker, wake: asyncio.Event) -> None:
         timer.cancel()
 
 
-async def watch_for_data_loss(worker: Worker) -> None:
+async def watch_redis(worker: Worker) -> None:
     while True:
+        with suppress(StoreFault):
+            await worker.store.mend_after_restart()
         await asyncio.sleep(1)
-        await worker.store.reopen_if_emptied()
 
 
 async def stop_stale(worker: Worker, pool: Pool, tickets: list[str]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self, TypedDict
 
 from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseError
@@ -44,6 +45,7 @@ class Store:
         self.work = Work(self.channel)
         self.secret = ""  # Shared by every process on this Redis.
         self._rules: Mapping[str, Rule | None] = {}
+        self._rewritten_run = ""
 
     @classmethod
     async def open(cls, url: str | None, rules: Mapping[str, Rule | None]) -> Self:
@@ -63,11 +65,14 @@ class Store:
             raise SetupError(f"Redis at {without_password(url)} does not run Offpath's functions: {error}") from None
         return store
 
-    async def reopen_if_emptied(self) -> None:
-        """A Redis that was flushed, or that restarted without its files, would otherwise enforce no limit."""
-        if not await self.channel.ask("is_open", {}):
+    async def mend_after_restart(self) -> None:
+        """Undo what a restart of Redis may have left behind. It does nothing if there was none."""
+        found = await self.channel.ask("examine_server", {})
+        if found["emptied"]:  # No limit would be enforced.
             log.error("Redis has lost Offpath's data, and all accepted work with it. Check that it persists")
             await self._publish(self.secret)
+        if found["replayed"] not in (False, self._rewritten_run) and await _rewrite_log(self.url):
+            self._rewritten_run = found["replayed"]
 
     async def _publish(self, secret: str) -> str:
         rules = {name: rule or False for name, rule in self._rules.items()}
@@ -105,6 +110,23 @@ class Store:
         pairs = found["counters"]
         counters = dict(zip(pairs[::2], map(int, pairs[1::2]), strict=True))
         return Figures(counters, found["buckets"], found["queues"], found["gates"])
+
+
+async def _rewrite_log(url: str) -> bool:
+    """Returns whether Redis answered.
+
+    Killed in mid-write, Redis 7.0 skips the torn transaction at its next start but leaves it in the log, and the
+    start after that applies the half. A new log, written from memory, does not hold it.
+    """
+    connection = Connection(url)
+    try:
+        with suppress(ResponseError):  # Another worker was first, or a hosted service keeps this to itself.
+            await connection.execute("BGREWRITEAOF", timeout=2)
+    except UNREACHABLE:
+        return False
+    finally:
+        await connection.close()
+    return True
 
 
 async def _server_info(url: str) -> dict[str, str]:

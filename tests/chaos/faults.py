@@ -104,7 +104,20 @@ async def kill_api(run):
     await start_again(run, api)
 
 
+def has_rewritten_log(cluster):
+    with suppress(redis.RedisError):
+        info = cluster.store.info("persistence")
+        return info["aof_rewrites"] and not info["aof_rewrite_in_progress"]
+
+
+async def _past_any_torn_write(run):
+    """A second crash just after a torn write is outside the promises: docs/operations.md says why."""
+    if "short read" in run.cluster.redis.log.rpartition("Server initialized")[2]:
+        await run.until(lambda: has_rewritten_log(run.cluster), "Redis's log to be rewritten")
+
+
 async def _outage(run, begin, seconds, end):
+    await _past_any_torn_write(run)
     async with held_work(run) as held:
         begin()
         held.release()  # So that its workers have results which they cannot write.
@@ -135,6 +148,7 @@ async def freeze_redis(run):
 @fault("apis", "redis", "workers")
 async def kill_everything(run):
     cluster = run.cluster
+    await _past_any_torn_write(run)
     async with held_work(run):
         kill(run, cluster.redis, *cluster.workers, *cluster.apis)
         await start_again(run, cluster.redis)

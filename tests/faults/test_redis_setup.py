@@ -9,13 +9,13 @@ from urllib.parse import quote
 import pytest
 import redis
 from kombu.exceptions import OperationalError
-from offpath.workers.celery_parts.app import make_app
 
 from offpath.errors import SetupError
 from offpath.settings import Settings
 from offpath.stack.ports import free_port
 from offpath.stack.redis_server import server_command
 from offpath.store import Store
+from offpath.workers.celery_parts.app import make_app
 from tests.harness import wait_until
 from tests.harness.process import Process
 

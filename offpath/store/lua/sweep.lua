@@ -28,8 +28,14 @@ function ops.heartbeat(request)
   return tickets
 end
 
-function ops.is_open()
-  return redis.call('HEXISTS', key.meta, 'format') == 1
+-- `replayed` is the server's run id, if it has restarted and still appends to the log that it read then.
+function ops.examine_server()
+  local info = redis.call('INFO', 'server', 'persistence')
+  local run = info:match('\nrun_id:(%w+)') or ''
+  redis.call('HSETNX', key.meta, 'first_run', run)
+  local meta = redis.call('HMGET', key.meta, 'format', 'first_run')
+  local same_log = info:find('\naof_enabled:1', 1, true) and info:find('\naof_rewrites:0', 1, true)
+  return { emptied = not meta[1], replayed = same_log and meta[2] ~= run and run or false }
 end
 
 function ops.live_workers()
