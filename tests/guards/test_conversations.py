@@ -69,15 +69,15 @@ def test_delete_stops_the_work_and_leaves_nothing_behind(cluster, api, receiver,
 
     wait_until(lambda: cluster.ledger(name) == ["start", "cancelled"])
     traces = [name, *(turn["id"][-16:] for turn in turns)]  # Calls and deliveries are named after their turn.
-    wait_until(lambda: not [text for text in lasting_contents(cluster.store) if any(map(text.count, traces))])
+    wait_until(lambda: not [text for text in contents(cluster.store) if any(map(text.count, traces))])
     assert {api.get(f"/v1/turns/{turn['id']}").status_code for turn in turns} == {404}
     assert api.delete(f"/v1/conversations/{name}").status_code == 404
     assert len(next_prompt(cluster, name).user_texts) == 1
 
 
-def lasting_contents(store):
-    """The name of every key that does not expire, and the members of every such set."""
-    yield from (key for key in store.keys("*") if not key.startswith(("offpath:stale:", "offpath:inbox:")))
+def contents(store):
+    """Key names, and the members of indexes, timers and limits."""
+    yield from store.keys("*")
     for key in store.scan_iter(count=10_000, _type="zset"):
         yield from store.zrange(key, 0, -1)
     for key in store.keys("offpath:holders:*"):

@@ -95,7 +95,7 @@ def test_waits_hold_no_worker_and_survive_the_death_of_every_process(tight, name
     message, script = tight.script(Ask(*calls), Say("Done."))
     turn = tight.api.send_turn(message, client_tools=[TORCH])
     payment, torch, _ = tight.api.calls_reach(turn, "needs_approval", "needs_result", "needs_result")["calls"]
-    assert tight.store.keys("offpath:claims:*") == []
+    wait_until(lambda: not tight.store.keys("offpath:claims:*"), "the workers to hold nothing")
 
     processes = [tight.redis, *tight.workers, *tight.apis]
     for process in processes:
