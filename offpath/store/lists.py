@@ -24,7 +24,15 @@ class ListReader:
 
     async def pop(self, most: int) -> list[bytes]:
         """Up to `most` items of one list; none after a few seconds, or if Redis does not answer."""
-        command: tuple[str | int, ...] = ("BLMPOP", _BLOCK_SECONDS, len(self._keys), *self._keys, "RIGHT", "COUNT", most)
+        command: tuple[str | int, ...] = (
+            "BLMPOP",
+            _BLOCK_SECONDS,
+            len(self._keys),
+            *self._keys,
+            "RIGHT",
+            "COUNT",
+            most,
+        )
         try:
             popped = await self._connection.execute(*command, timeout=_BLOCK_SECONDS + 2)
         except (*UNREACHABLE, ResponseError):

@@ -9,8 +9,8 @@ from typing import get_args
 
 import pytest
 import redis
-from offpath.api.records import CallStatus
 
+from offpath.api.records import CallStatus
 from offpath.ids import new_id
 from offpath.stack.redis_server import server_command
 from offpath.store import Refused, Store

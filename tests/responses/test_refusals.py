@@ -3,12 +3,12 @@ from itertools import pairwise
 
 import openai
 import pytest
-from offpath.api.problems import Problem
-from offpath.api.responses.body import ResponseRequest, checked
-from offpath.api.responses.transcript import read_transcript
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 from offpath import jsontext
+from offpath.api.problems import Problem
+from offpath.api.responses.body import ResponseRequest, checked
+from offpath.api.responses.transcript import read_transcript
 from offpath.settings import Settings
 from offpath.testing import Say
 

@@ -3,7 +3,6 @@ import threading
 
 from offpath.api.responses.legs import Leg
 from offpath.api.responses.stream import Stream
-
 from offpath.store.turns import Event
 from offpath.testing import Ask, Say
 

@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 from offpath.tools import mcp_source
-
 from tests.toolkit.support import Bench, result_of
 
 

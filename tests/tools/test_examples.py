@@ -1,9 +1,9 @@
 from email import message_from_bytes, policy
 
 import pytest
-from offpath.tools import examples
 
 from offpath import Context
+from offpath.tools import examples
 from tests.toolkit.support import Bench, rejection, result_of
 
 

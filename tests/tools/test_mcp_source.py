@@ -6,10 +6,10 @@ import sys
 import psutil
 import pytest
 from aiohttp import web
-from offpath.tools import mcp_connection
 
 from offpath import Context
 from offpath.errors import SetupError
+from offpath.tools import mcp_connection
 from tests.toolkit.support import Bench, rejection, result_of, until
 
 from . import plain_mcp_server, sdk_mcp_server
