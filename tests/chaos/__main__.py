@@ -11,6 +11,12 @@ from .checker import RULES
 from .driver import Options, PromisesBroken, run_chaos
 from .faults import FAULTS
 
+MEASURES = {
+    "death": "From a worker's death until its call ran elsewhere (target 10 s)",
+    "return": "From Redis's return until a waiting turn had its answer (target 3 s)",
+    "silence": "The same after a network fault that left every connection open but silent",
+}
+
 
 def read_options():
     parser = argparse.ArgumentParser("python -m tests.chaos", description="Check the promises under faults.")
@@ -31,10 +37,8 @@ def report(run, seconds):
         f"{len(found.calls)} calls, {starts} starts, {len(found.batches)} batches: {counted(c for c, _ in found.calls)}"
     )
     print(f"{len(found.deliveries)} deliveries, received {len(found.hooks)} times")
-    for spans, what in (
-        (run.after_worker_death, "From a worker's death until its call ran elsewhere (target 10 s)"),
-        (run.after_redis_return, "From Redis's return until a waiting turn had its answer (target 3 s)"),
-    ):
+    for measure, what in MEASURES.items():
+        spans = run.resumed_after[measure]
         if spans and not run.options.overlap:
             print(f"{what}: median {statistics.median(spans):.2f} s, worst {max(spans):.2f} s, of {len(spans)}")
     print("Held:", ", ".join(name.replace("_", " ") for name in RULES))

@@ -76,7 +76,7 @@ class Run:
         self.ledger, self.receiver = Ledger(cluster.folder / "ledger"), Receiver()
         self.model = cluster.model.default = Model()
         self.injected, self.harmed = Counter(), set()
-        self.after_worker_death, self.after_redis_return = [], []
+        self.resumed_after = defaultdict(list)  # Seconds, by what work had to wait for.
         self.evidence = checker.Evidence(harmed=self.harmed)
         self._locks = defaultdict(asyncio.Lock)
         self._over = threading.Event()

@@ -72,7 +72,7 @@ async def kill_worker(run):
         elsewhere = asyncio.create_task(runs_elsewhere(run, held))
         await asyncio.sleep(0)  # It must note the old process id first.
         await start_again(run, held.worker)
-        run.after_worker_death.append((await elsewhere).began - killed)
+        run.resumed_after["death"].append((await elsewhere).began - killed)
 
 
 @fault("workers")
@@ -116,7 +116,7 @@ async def _past_any_torn_write(run):
         await run.until(lambda: has_rewritten_log(run.cluster), "Redis's log to be rewritten")
 
 
-async def _outage(run, begin, seconds, end):
+async def _outage(run, begin, seconds, end, measure="return"):
     await _past_any_torn_write(run)
     async with held_work(run) as held:
         begin()
@@ -126,7 +126,7 @@ async def _outage(run, begin, seconds, end):
         await run.until(lambda: run.is_serving(run.cluster.redis), "Redis to answer")
         returned = time.time()
         await run.within_patience(run.traffic.follow(held.turn), "a turn to end after Redis's return")
-        run.after_redis_return.append(time.time() - returned)
+        run.resumed_after[measure].append(time.time() - returned)
 
 
 @fault("redis")
@@ -153,6 +153,11 @@ async def kill_everything(run):
         kill(run, cluster.redis, *cluster.workers, *cluster.apis)
         await start_again(run, cluster.redis)
         await start_again(run, *cluster.workers, *cluster.apis)
+
+
+@fault("link")
+async def cut_off_redis(run):
+    await _outage(run, lambda: run.proxy.cut_off(True), OUTAGE, lambda: run.proxy.cut_off(False), "silence")
 
 
 @fault("link")

@@ -10,7 +10,7 @@ class Proxy:
         self.lost_replies = 0
         self._path = socket_path
         self._clients, self._deaf = set(), set()
-        self._lose = None
+        self._lose, self._cut_off = None, False
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -24,12 +24,20 @@ class Proxy:
         """The connections that are open now stay open, but nothing comes back on them."""
         self._loop.call_soon_threadsafe(lambda: self._deaf.update(self._clients))
 
+    def cut_off(self, cut):
+        """While this holds, nothing reaches Redis, and every connection, old or new, goes deaf."""
+        self._cut_off = cut
+        if cut:
+            self.go_deaf()
+
     def lose_replies(self, chosen):
         """Redis gets each request for which `chosen(bytes)` holds, but the connection breaks before its reply."""
         self._lose = chosen
 
     async def _serve(self, from_client, client):
         self._clients.add(client)
+        if self._cut_off:
+            self._deaf.add(client)
         doomed, server = False, None
 
         async def requests():
@@ -37,7 +45,8 @@ class Proxy:
             with suppress(OSError):
                 while data := await from_client.read(65536):
                     doomed = doomed or bool((chosen := self._lose) and chosen(data))
-                    server.write(data)
+                    if not (self._cut_off and client in self._deaf):
+                        server.write(data)
             server.close()
 
         try:

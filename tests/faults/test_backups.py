@@ -1,12 +1,20 @@
 """The procedures of docs/operations.md."""
 
+import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from offpath.testing import Say
 from tests.harness import wait_until
 
 from .support import hasten_recovery, outcomes, send_calls, start_calls, wait_for_readiness, wait_for_redis
+
+
+def documented(beginning):
+    page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    return re.search(rf"```sh\n({beginning}.*?)```", page, re.DOTALL)[1]
 
 
 def test_a_live_snapshot_and_a_copy_of_the_folder_each_restore_finished_and_waiting_work(start_cluster, tmp_path):
@@ -22,10 +30,8 @@ def test_a_live_snapshot_and_a_copy_of_the_folder_each_restore_finished_and_wait
     worker.kill()
     cluster.redis.kill()
 
-    shutil.rmtree(data / "appendonlydir")
-    (data / "appendonlydir").mkdir()
-    shutil.copy(tmp_path / "backup.rdb", data / "appendonlydir/appendonly.aof.1.base.rdb")
-    (data / "appendonlydir/appendonly.aof.manifest").write_text("file appendonly.aof.1.base.rdb seq 1 type b\n")
+    env = os.environ | {"BACKUP": str(tmp_path / "backup.rdb")}
+    subprocess.run(["sh", "-ec", documented("mv appendonlydir")], cwd=data, env=env, check=True)
     cluster.redis.start()
     wait_for_redis(cluster)
     cluster.open_gate("open")
