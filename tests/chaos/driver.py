@@ -27,6 +27,8 @@ from .proxy import Proxy
 from .receiver import Receiver
 from .traffic import Traffic
 
+# A slow receiver is to run into its timeout, and nothing is to run into the other limits.
+SETTINGS = {"webhook_timeout": 2, "model_retries": 50, "request_rate": "1000000/s", "shutdown_grace": 120}
 LEAD_SECONDS, TAIL_SECONDS = 0.2, 1.0  # Each fault's share of the turns is sent from just before it to just after.
 
 
@@ -58,9 +60,7 @@ def run_chaos(folder, options, say=lambda text: None):
     """Returns the finished Run, or raises PromisesBroken."""
     with Proxy(server_command(folder)[1].removeprefix("unix://")) as proxy:
         tools = [Path(__file__).with_name("tools.py")]
-        # The rate limit and the model's retries are not under test, and a short timeout makes a slow receiver fail.
-        settings = {"redis_url": proxy.url, "webhook_timeout": 2, "model_retries": 50, "request_rate": "1000000/s"}
-        with Cluster(folder, tools, options.workers, env=options.env, **settings) as cluster:
+        with Cluster(folder, tools, options.workers, env=options.env, redis_url=proxy.url, **SETTINGS) as cluster:
             clients = [cluster.api, *(cluster.add_api() for _ in range(options.apis - 1))]
             run = Run(options, cluster, proxy, say)
             uvloop.run(run.go([str(client.base_url).rstrip("/") for client in clients]))

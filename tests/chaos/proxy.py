@@ -7,7 +7,7 @@ class Proxy:
     """A TCP port on loopback in front of a Redis socket, which can drop connections and lose replies."""
 
     def __init__(self, socket_path):
-        self.lost_replies = 0
+        self.connections = self.lost_replies = 0
         self._path = socket_path
         self._clients, self._deaf = set(), set()
         self._lose, self._cut_off = None, False
@@ -18,11 +18,11 @@ class Proxy:
         self.url = f"redis://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/0"
 
     def drop_connections(self):
-        self._loop.call_soon_threadsafe(lambda: [client.transport.abort() for client in self._clients])
+        self._run(self._drop())
 
     def go_deaf(self):
         """The connections that are open now stay open, but nothing comes back on them."""
-        self._loop.call_soon_threadsafe(lambda: self._deaf.update(self._clients))
+        self._deaf.update(self._clients.copy())
 
     def cut_off(self, cut):
         """While this holds, nothing reaches Redis, and every connection, old or new, goes deaf."""
@@ -35,6 +35,7 @@ class Proxy:
         self._lose = chosen
 
     async def _serve(self, from_client, client):
+        self.connections += 1
         self._clients.add(client)
         if self._cut_off:
             self._deaf.add(client)
@@ -67,9 +68,13 @@ class Proxy:
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
+    async def _drop(self):
+        for client in self._clients:
+            client.transport.abort()
+
     async def _close(self):
         self._server.close()
-        self.drop_connections()
+        await self._drop()
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others, timeout=2)
 
