@@ -4,12 +4,13 @@ import io
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from offpath.errors import FAULT_FILE_VARIABLE, SetupError
 
-from . import batch, chat, demo, listen, roles, tools, up
+from . import batch, chat, demo, listen, misspelt_settings, roles, tools, up
 
 app = typer.Typer(
     help="Runs the function calls a model asks for, off the request path.",
@@ -29,11 +30,29 @@ app.command(rich_help_panel="Try your tools")(tools.tools)
 app.command(rich_help_panel="Try your tools")(tools.call)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"offpath {version('offpath')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     fault_file = os.environ.pop(FAULT_FILE_VARIABLE, None)
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):  # Text that the terminal's encoding lacks must not stop a command.
             stream.reconfigure(errors="backslashreplace")
+    if not fault_file:  # Under `offpath up`, the parent has warned.
+        for warning in misspelt_settings.warnings_for(os.environ):
+            print(f"offpath: {warning}", file=sys.stderr)
     try:
         app(prog_name="offpath")
     except SetupError as error:

@@ -67,8 +67,6 @@ def batch(
         raise SetupError("Give a file to run, or --attach ID to follow an earlier batch.")
     if file and (resume or retry):
         raise SetupError("--resume and --retry need --attach ID.")
-    if attach and dry_run:
-        raise SetupError("--dry-run needs a file.")
     if file and out and out.exists() and out.samefile(file):
         raise SetupError("--out names the input file. Choose another.")
     options = {
@@ -81,10 +79,14 @@ def batch(
         "decimal": decimal,
         "date_order": date_order,
     }
+    given = {name: str(value) for name, value in options.items() if value}
+    if attach and given:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise SetupError(f"Leave out {flags}: with --attach, a batch keeps the options that it began with.")
     session = Session(Client.from_settings(settings_with()), out, fields, attach)
     try:
         if file:
-            succeeded = asyncio.run(session.run(file, {name: str(value) for name, value in options.items() if value}))
+            succeeded = asyncio.run(session.run(file, given))
         else:
             succeeded = asyncio.run(session.attach(["resume"] * resume + ["retry"] * retry))
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import Iterable
 from datetime import timedelta
@@ -20,6 +21,8 @@ from .client import ApiError, Client, Patience
 from .terminal import printable
 
 _TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".tsv")
+_QUERY_OPTION = re.compile(r"\b(on_invalid|decimal|date_order|encoding)=")
 _ENDINGS = ("succeeded", "failed", "rejected", "interrupted", "cancelled")
 _PAUSES = {
     "max_failures": "it reached --max-failures",
@@ -35,6 +38,10 @@ class Session:
     def __init__(self, api: Client, out: Path | None, fields: str | None, batch_id: str | None) -> None:
         if out and not os.access(out if out.exists() else out.parent, os.W_OK):
             raise SetupError(f"Cannot write {out}. Check that its folder exists and may be written to.")
+        if out and out.suffix.lower() in _OTHER_FORMATS:
+            raise SetupError(f"Results cannot be saved as {out.suffix}. End --out in .csv, which spreadsheets open.")
+        if out and fields and not _is_csv(out):
+            raise SetupError("--fields adds columns to CSV results. End --out in .csv, or leave --fields out.")
         self._api = api
         self._out = out
         self._fields = fields
@@ -57,7 +64,12 @@ class Session:
 
     async def attach(self, actions: Iterable[str]) -> bool:
         async with self._api:
-            await self._api.get(self._path)
+            try:
+                await self._api.get(self._path)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                raise SetupError(f"{self._api.url} has no batch {self._id}. GET /v1/batches lists yours.") from None
             for action in actions:
                 await self._api.post(f"{self._path}/{action}")
             return await self._see_through()
@@ -78,10 +90,13 @@ class Session:
             raise SetupError("Say which tool the file is for, with --tool NAME.")
         headers = {"Content-Type": media_type}
         timeout = aiohttp.ClientTimeout(sock_connect=10)  # The reply comes once every row has been checked.
-        with file.open("rb") as data:
-            return await self._api.request(
-                "POST", "/v1/batches", data=data, params=options, headers=headers, timeout=timeout
-            )
+        try:
+            with file.open("rb") as data:
+                return await self._api.request(
+                    "POST", "/v1/batches", data=data, params=options, headers=headers, timeout=timeout
+                )
+        except ApiError as error:
+            raise SetupError(_with_flags(str(error))) from None
 
     async def _see_through(self) -> bool:
         try:
@@ -122,7 +137,7 @@ class Session:
                 await patience.wait_after(error)
 
     async def _save(self, out: Path) -> None:
-        params = {"format": "csv" if out.suffix.lower() == ".csv" else "jsonl"}
+        params = {"format": "csv" if _is_csv(out) else "jsonl"}
         params |= {"fields": self._fields} if self._fields else {}
         # A download that breaks off must not pass for the results. A device or a link is written through, though.
         in_place = out.is_symlink() or (out.exists() and not out.is_file())
@@ -161,6 +176,15 @@ class Session:
         self._console.print(printable(text))
 
 
+def _is_csv(out: Path) -> bool:
+    return out.suffix.lower() == ".csv"
+
+
+def _with_flags(advice: str) -> str:
+    """The API advises `date_order=dmy`, where a terminal needs `--date-order=dmy`."""
+    return _QUERY_OPTION.sub(lambda option: f"--{option[1].replace('_', '-')}=", advice)
+
+
 def _pace(batch: Batch) -> str:
     parts = [f"{count:,} {status}" for status in ("failed", "needs_approval") if (count := batch["counts"][status])]
     if batch["per_second"]:
@@ -174,4 +198,4 @@ def _show_check(check: dict[str, Any]) -> None:
     print(f"Checked {check['total']:,} rows: {check['invalid']:,} invalid{approvals}. Nothing ran.")
     for problem in check["errors"]:
         column = f", column {problem['column']}" if problem["column"] else ""
-        print(printable(f"  line {problem['line']}{column}: {problem['message']}"))
+        print(printable(f"  line {problem['line']}{column}: {_with_flags(problem['message'])}"))

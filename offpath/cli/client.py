@@ -147,7 +147,8 @@ class Client:
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> str:
         if response.status == 401:
-            return f"{self.url} needs a valid key. Set OFFPATH_API_KEY to one."
+            fault = "does not know this key" if self._headers else "needs a key"
+            return f"{self.url} {fault}. Set OFFPATH_API_KEY to one of its OFFPATH_API_KEYS, without the 'tenant:'."
         with suppress(ValueError, KeyError, TypeError):
             return printable(jsontext.loads(await response.read())["detail"])
         return printable(f"{self.url} answered {response.status} {response.reason}.")

@@ -43,10 +43,11 @@ def queue_names(queues: str) -> list[str]:
 def json_object(text: str, what: str) -> dict[str, Any]:
     from offpath import jsontext
 
+    advice = """must be a JSON object, such as '{"id": 1}'"""
     try:
         value = jsontext.loads_bounded(text.encode())
     except ValueError as error:
-        raise SetupError(f"{what} is not valid JSON: {error}") from None
+        raise SetupError(f"{what} is not valid JSON: {error}. It {advice}") from None
     if not isinstance(value, dict):
-        raise SetupError(f"""{what} must be a JSON object, such as '{{"id": 1}}'""")
+        raise SetupError(f"{what} {advice}")
     return value

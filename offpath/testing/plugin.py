@@ -24,19 +24,21 @@ def start_offpath(
 
     def start(
         *tools: str | os.PathLike[str],
-        mcp: Sequence[str | os.PathLike[str]] = (),
+        mcp: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
         queues: str = "default",
         env: Mapping[str, str] | None = None,
         timeout: float = 60,
     ) -> PrivateStack:
         __tracebackhide__ = True
+        mcp = [mcp] if isinstance(mcp, str | os.PathLike) else mcp
         options = [f"--queues={queues}", *(f"--tools={spec}" for spec in tools), *(f"--mcp={file}" for file in mcp)]
         import_path = [*map(str, pytestconfig.getini("pythonpath")), os.environ.get("PYTHONPATH")]
         variables = {"PYTHONPATH": os.pathsep.join(filter(None, import_path)), **(env or {})}
         key = repr((options, sorted(variables.items())))
         if key not in _stacks:
             folder = tmp_path_factory.mktemp("offpath")
-            _stacks[key] = exits.enter_context(PrivateStack(options, variables, folder, pytestconfig.rootpath))
+            stack = PrivateStack(options, variables, folder, pytestconfig.rootpath)
+            _stacks[key] = exits.push(stack.__enter__())  # enter_context would fill a failure's report with its source.
         _stacks[key].timeout = timeout
         return _stacks[key]
 

@@ -35,6 +35,20 @@ def test_a_bad_file_is_explained_and_saves_nothing(offpath_batch, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["in.csv"]
 
 
+def test_the_advice_for_an_ambiguous_file_can_be_typed_as_it_stands(offpath_batch, tmp_path):
+    (tmp_path / "in.csv").write_text("a;b\n1.000;2\n")
+    arguments = (tmp_path / "in.csv", "--tool", "add", "--out", tmp_path / "out.csv")
+    refused = offpath_batch(*arguments)
+    assert refused.wait() == 1 and "--on-invalid=skip" in refused.log
+    assert offpath_batch(*arguments, re.search(r"--decimal=comma", refused.log)[0]).wait() == 0
+    assert [float(result) for result in saved(tmp_path / "out.csv", "result")] == [1002]
+
+
+def test_attaching_to_an_unknown_batch_names_it(offpath_batch):
+    command = offpath_batch("--attach", "batch_unknown")
+    assert command.wait() == 1 and "has no batch batch_unknown" in command.log
+
+
 def test_ctrl_c_leaves_the_batch_running_and_says_how_to_attach(cluster, offpath_batch, tmp_path, name):
     (tmp_path / "in.csv").write_text(f"gate\n{name}\n")
     command = offpath_batch(tmp_path / "in.csv", "--tool", "hold", "--out", tmp_path / "out.csv")

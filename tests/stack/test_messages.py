@@ -3,9 +3,11 @@
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
+from offpath.cli.misspelt_settings import warnings_for
 from offpath.errors import SetupError
 from offpath.stack.redis_server import server_command
 
@@ -65,6 +67,34 @@ def test_a_role_alone_needs_a_redis(tmp_path):
 def test_chat_with_no_stack(tmp_path, held_port):
     message = refusal(Command(tmp_path, "chat", env={"OFFPATH_URL": f"http://127.0.0.1:{held_port}"}))
     assert "Cannot reach" in message and "offpath up" in message
+
+
+def test_a_misspelt_setting_is_named_once_without_its_value(tmp_path):
+    with Up(tmp_path, "--no-flower", env={"OFFPATH_REDIS_URI": "redis://:hunter2@127.0.0.1"}) as command:
+        command.wait()
+    assert command.log.count("Did you mean OFFPATH_REDIS_URL?") == 1 and "hunter2" not in command.log
+
+
+def test_real_settings_and_the_variables_of_other_programs_draw_no_warning():
+    assert not list(warnings_for(["OFFPATH_API_KEY", "OFFPATH_PORT", "OFFPATH_SERVICE_HOST", "OFFPATH_REDIS_PORT"]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["batch", "--attach", "batch_1", "--out", "out.xlsx"], "End --out in .csv"),
+        (["batch", "--attach", "batch_1", "--out", "out.jsonl", "--fields", "price"], "leave --fields out"),
+        (["batch", "--attach", "batch_1", "--retry", "--max-failures", "3"], "Leave out --max-failures"),
+        (["chat", "--vars", "user_id=7"], "must be a JSON object, such as"),
+    ],
+)
+def test_an_option_that_cannot_do_what_it_says(tmp_path, held_port, arguments, advice):
+    assert advice in refusal(Command(tmp_path, *arguments, env={"OFFPATH_URL": f"http://127.0.0.1:{held_port}"}))
+
+
+def test_the_version_is_the_installed_one():
+    shown = subprocess.check_output([sys.executable, "-m", "offpath", "--version"], env=clean_env(), text=True)
+    assert shown.split() == ["offpath", version("offpath")]
 
 
 def test_a_data_folder_that_is_a_file(tmp_path):

@@ -23,6 +23,11 @@ def test_the_stack_has_the_tests_variables_and_not_the_shells_settings(bot, star
     assert start_offpath(TOOLS, env=ENV) is bot
 
 
+def test_one_mcp_file_needs_no_list(start_offpath):
+    with pytest.raises(SetupError, match=r"Could not read missing\.json"):
+        start_offpath(mcp="missing.json")
+
+
 def test_waiting_calls_are_settled_one_by_one(bot):
     calls = Ask(("pay", {"amount": 1}), ("pay", {"amount": 2}), ("locate", {}), ("defer", {"seconds": 600}))
     turn = bot.turn("Go", calls, lambda request: Say(request.results[2]["output"]), client_tools=[{"name": "locate"}])
