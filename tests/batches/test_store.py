@@ -204,6 +204,17 @@ def test_a_large_batch_has_only_a_window_of_calls_in_the_queue(drive):
     drive(scenario)
 
 
+def test_a_batch_that_changes_tools_does_not_jump_the_line(drive):
+    async def scenario(bench):
+        await bench.start((rows(1, "limited") + rows(1)) * 200)
+        small, started = await bench.start(rows(10, "limited")), []
+        while started.count(small) < 10:
+            started += await bench.work(1)
+        assert len(started) < 50  # A row each in turn, and the other tool's rows between.
+
+    drive(scenario)
+
+
 def test_a_small_batch_does_not_wait_for_a_large_one(drive):
     async def scenario(bench):
         await bench.start(rows(5000))

@@ -57,7 +57,7 @@ function batches.line_up(batch)
   end
   if id then
     local line = records.load(id) or records.create({ id = id, batches = 0, taken = 0, starts = 0, started = now })
-    redis.call('LPUSH', keys.line .. id, batch.id)
+    redis.call('RPUSH', keys.line .. id, batch.id) -- At the back: a batch of several tools joins again and again.
     line.batches = line.batches + 1
     save(line)
     to_feed[#to_feed + 1] = id
