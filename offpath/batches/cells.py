@@ -19,6 +19,7 @@ Reader = Callable[[str], Any]
 
 _LONGEST_NUMBER = 200
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_NARROWING = {"format", "enum", "const"}
 _MARKS = {"point": ".", "comma": ","}
 _GROUP_MARKS = " '’\u00a0\u202f\u2009"
 _NUMBERS = {
@@ -76,10 +77,10 @@ def _readers(shape: Shape, habits: Habits) -> list[Reader]:
     readers: list[Reader] = []
     if choices:
         readers.append(partial(_choice, {choice.casefold(): choice for choice in choices}, frozenset(choices)))
-    if formats & {"date", "date-time"}:
-        return [*readers, partial(_date, habits.date_order)]
-    if "time" in formats:
-        return [*readers, _time]
+    if formats & {"date", "date-time", "time"}:
+        readers.append(partial(_date, habits.date_order) if formats & {"date", "date-time"} else _time)
+        takes_any_text = any(branch.get("type") == "string" and _NARROWING.isdisjoint(branch) for branch in texts)
+        return [*readers, str] if takes_any_text else readers
     if {"number", "string"} <= kinds:  # A Decimal, which is exact only as text.
         return [*readers, partial(_plain_number, habits, False), str]
     if not kinds or ("string" in kinds and not choices):

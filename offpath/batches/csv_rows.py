@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -140,7 +140,7 @@ class CsvRows:
 
     def _possible_headers(self, delimiter: str) -> Iterator[_Header]:
         records = islice(self._records(delimiter, strict=False), _LINES_ABOVE_HEADER)
-        for line, cells in islice((record for record in records if record[1]), _ROWS_ABOVE_HEADER):
+        for line, cells in islice(_rows_below_titles(records), _ROWS_ABOVE_HEADER):
             if len(cells) > MAX_COLUMNS or sum(map(len, cells)) > MAX_HEADER_CHARS:
                 return
             named = {self._argument_for(cell) for cell in cells} - {None}
@@ -166,6 +166,24 @@ class CsvRows:
             raise unreadable(
                 header.line, f"no column is an argument of {self._tool} ({wanted}); the header has: {found}"
             )
+
+
+def _rows_below_titles(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """Those that may be a header. A row inside a table is not, even if it names arguments: those above would be lost.
+
+    A title is one lone cell, or narrower than the header, or set apart by a blank row.
+    """
+    widths_above: list[int] = []
+    for line, cells in records:
+        if not cells:
+            widths_above = []
+            continue
+        width = sum(bool(cell.strip()) for cell in cells)
+        if widths_above == [1] or width > max(widths_above, default=0):
+            yield line, cells
+        widths_above.append(width)
+        if len(widths_above) == _ROWS_ABOVE_HEADER:
+            return
 
 
 def _folded(name: str) -> str:

@@ -136,12 +136,23 @@ class Shape:
         elif id(schema) not in seen:
             seen.add(id(schema))
             if "$ref" in schema:
-                yield from self._flatten(self._root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), seen)
+                yield from self._flatten(_target(schema["$ref"], self._root), seen)
+            elif len(schema.get("allOf", ())) == 1:  # How older drafts put a description beside a $ref.
+                yield from self._flatten(schema["allOf"][0], seen)
             elif choices := schema.get("anyOf") or schema.get("oneOf"):
                 for choice in choices:
                     yield from self._flatten(choice, seen)
             else:
                 yield schema
+
+
+def _target(reference: str, root: Any) -> Any:
+    """What a pointer such as #/$defs/Order leads to, or None for any other kind of reference."""
+    start, *steps = reference.split("/")
+    found = root if start == "#" else None
+    for step in steps:
+        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+    return found
 
 
 def _kinds_of(schema: dict[str, Any]) -> set[str]:

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offpath.batches import upload
+from offpath.batches.cells import Cell, Habits
 from offpath.batches.options import ReadingOptions
 from offpath.batches.rows import MAX_ROW_CHARS, BadUpload
 from offpath.batches.text import Text
@@ -36,6 +37,7 @@ def typed(
     day: date | None = None,
     moment: datetime | None = None,
     clock: time | None = None,
+    due: date | str = "",
     size: Literal["Small", "Large"] = "Small",
     limit: int | Literal["all"] = 0,
     tags: list[str] | None = None,
@@ -116,6 +118,43 @@ def test_a_file_in_another_encoding_is_refused_even_when_skipping(saved, stated,
 
 
 @pytest.mark.parametrize(
+    ("form", "head", "row", "tail"),
+    [("csv", "order_id,sku\n", "1,%s\n", ""), ("json", '{"calls":[', '{"arguments":{"order_id":1,"sku":"%s"}},', "]}")],
+)
+def test_the_encoding_is_checked_however_far_in_the_first_accent_comes(form, head, row, tail):
+    content = head + row % ("x" * 1000) * 300 + (row % "café").removesuffix(",") + tail
+
+    assert read(content.encode("cp1252"), form, encoding="cp1252")[-1]["sku"] == "café"
+    assert "it reads as UTF-8" in str(refusal(content, form, encoding="cp1252"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["field,value\nwhole,1\n2,3\n", "field,value\nother,\nwhole,1\n2,3\n", "word\nhalf\nwhole\n2\n"],
+)
+def test_a_row_that_happens_to_name_an_argument_is_not_taken_for_the_header(content):
+    assert "line 1: no column is an argument" in str(refusal(content, tool="typed"))
+
+
+@pytest.mark.parametrize("content", ["Stock\nwhole\n2\n", "Stock\nMarch\nwhole,note\n2,\n", "By,Ada\n\nwhole\n2\n"])
+def test_titles_above_the_header_are_passed_over(content):
+    assert read(content, tool="typed") == [{"whole": 2}]
+
+
+def test_cells_follow_the_references_of_an_outside_schema():
+    schema = {
+        "definitions": {"a/count": {"type": "integer"}},
+        "properties": {
+            "low": {"$ref": "#/definitions/a~1count"},
+            "high": {"$ref": "#/properties/low"},
+            "step": {"allOf": [{"$ref": "#/properties/low"}], "description": "How far apart."},
+        },
+    }
+
+    assert [Cell(each, schema, Habits()).read("5") for each in schema["properties"].values()] == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
     ("column", "text", "options", "value"),
     [
         ("whole", "007", {}, 7),
@@ -145,6 +184,8 @@ def test_a_file_in_another_encoding_is_refused_even_when_skipping(saved, stated,
         ("day", "1-Feb-2024", {}, "2024-02-01"),
         ("moment", "2/13/2024 12:05 AM", {}, "2024-02-13T00:05:00"),
         ("moment", "2024-02-13T10:00:00.5+02:00", {}, "2024-02-13T10:00:00.5+02:00"),
+        ("due", "13/02/2024", {}, "2024-02-13"),
+        ("due", "tomorrow", {}, "tomorrow"),
         ("clock", "1:30 pm", {}, "13:30:00"),
         ("size", "large ", {}, "Large"),
         ("limit", "ALL", {}, "all"),
