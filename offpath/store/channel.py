@@ -103,10 +103,20 @@ class Channel:
                 if not self.patient:
                     raise StoreUnavailable(str(error) or "no answer in time") from None
                 timeout = min(timeout * 2, 60) if timed_out else timeout  # A slow link must get there in the end.
-                await asyncio.sleep(RECONNECT_PAUSE)
+                await self._wait_for_redis()
             else:
                 self._note_reachable(True)
                 return answers
+
+    async def _wait_for_redis(self) -> None:
+        """Probes with a short timeout, since a resend on a dead connection would wait out its own long one."""
+        while True:
+            await asyncio.sleep(RECONNECT_PAUSE)
+            try:
+                await self._connection.execute("PING", timeout=_TIMEOUT)
+                return
+            except (*UNREACHABLE, ResponseError):
+                await self._connection.close()
 
     async def _call(self, operations: list[bytes], timeout: float) -> Any:
         try:
