@@ -1,4 +1,7 @@
+import json
 import re
+import shlex
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +11,7 @@ import pytest
 
 from offpath.settings import Settings
 from offpath.stack.ports import free_port
-from offpath.testing import Say
+from offpath.testing import Ask, Say
 from tests.harness import wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +41,18 @@ def test_the_settings_page_has_every_setting_with_its_default():
     )
     defaults = {name.upper(): str(field.default or "") for name, field in Settings.model_fields.items()}
     assert dict(rows) == defaults
+
+
+def test_the_example_in_the_readme_runs(start_offpath, tmp_path):
+    readme = PAGES[0].read_text()
+    (tmp_path / "tools.py").write_text(re.search(r"`tools.py`:\n\n```python\n(.*?)```", readme, re.DOTALL)[1])
+    command = shlex.split(re.search(r"^offpath call .*", readme, re.MULTILINE)[0], comments=True)
+    assert subprocess.check_output([sys.executable, "-m", *command], cwd=tmp_path, text=True) == '"shipped"\n'
+
+    bot, request = start_offpath(tmp_path / "tools.py"), json.loads(re.search(r"/v1/turns -d '(.*)'", readme)[1])
+    replies = Ask(("find_order", {"order_id": 4821})), lambda step: Say(json.dumps(step.results))
+    assert json.loads(bot.turn(request["message"], *replies, vars=request["vars"]).answer) == [{"output": "shipped"}]
+    assert "no such order" in bot.turn(request["message"], *replies, vars={"user_id": "u8"}).answer
 
 
 def test_the_receiver_in_the_docs_takes_a_webhook(cluster, name):

@@ -59,7 +59,7 @@ class Session:
                 _show_check(reply)
                 return not reply["invalid"]
             self._id = reply["id"]
-            self._say(f"Batch {self._id}: {reply['total']:,} rows.")
+            self._say(f"Batch {self._id}: {_rows(reply['total'])}.")
             return await self._see_through()
 
     async def attach(self, actions: Iterable[str]) -> bool:
@@ -185,6 +185,10 @@ def _with_flags(advice: str) -> str:
     return _QUERY_OPTION.sub(lambda option: f"--{option[1].replace('_', '-')}=", advice)
 
 
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def _pace(batch: Batch) -> str:
     parts = [f"{count:,} {status}" for status in ("failed", "needs_approval") if (count := batch["counts"][status])]
     if batch["per_second"]:
@@ -195,7 +199,7 @@ def _pace(batch: Batch) -> str:
 
 def _show_check(check: dict[str, Any]) -> None:
     approvals = f", {check['needs_approval']:,} would need approval" if check["needs_approval"] else ""
-    print(f"Checked {check['total']:,} rows: {check['invalid']:,} invalid{approvals}. Nothing ran.")
+    print(f"Checked {_rows(check['total'])}: {check['invalid']:,} invalid{approvals}. Nothing ran.")
     for problem in check["errors"]:
         column = f", column {problem['column']}" if problem["column"] else ""
         print(printable(f"  line {problem['line']}{column}: {_with_flags(problem['message'])}"))

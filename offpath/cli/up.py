@@ -55,6 +55,7 @@ def print_addresses(stack: "Stack") -> None:
         "Console": f"{stack.url}/",
         "API": f"{stack.url}/v1 (reference at {stack.url}/docs)",
         "Flower": stack.flower_url,
+        "Model": stack.env.get("OFFPATH_MODEL", settings.model),
         "Tools": ", ".join([*settings.tools, *settings.mcp]) or "none; name yours with --tools or --mcp",
         "Data": "the Redis at OFFPATH_REDIS_URL" if settings.redis_url else settings.data_dir,
         "Webhook secret": "in OFFPATH_WEBHOOK_SECRET" if settings.webhook_secret else settings.data_dir / SECRET_FILE,
