@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from offpath import jsontext
-from offpath.toolkit.shapes import Shape
+from offpath.toolkit.shapes import Shape, kinds_of
 from offpath.toolkit.text import one_line
 
 from .options import DateOrder, DecimalMark
@@ -71,20 +71,23 @@ class _Ambiguous(ValueError):
 def _readers(shape: Shape, habits: Habits) -> list[Reader]:
     """In the order to try them."""
     kinds = shape.kinds
-    texts = [branch for branch in shape.branches if branch.get("type") == "string" or "string" in kinds]
+    texts = [branch for branch in shape.branches if "string" in kinds_of(branch)]
     choices = [value for branch in texts for value in branch.get("enum", [branch.get("const")]) if type(value) is str]
     formats = {branch.get("format") for branch in texts}
+    takes_any_text = any(_NARROWING.isdisjoint(branch) for branch in texts)
     readers: list[Reader] = []
-    if choices:
+    if choices and not takes_any_text:
         readers.append(partial(_choice, {choice.casefold(): choice for choice in choices}, frozenset(choices)))
-    if formats & {"date", "date-time", "time"}:
-        readers.append(partial(_date, habits.date_order) if formats & {"date", "date-time"} else _time)
-        takes_any_text = any(branch.get("type") == "string" and _NARROWING.isdisjoint(branch) for branch in texts)
-        return [*readers, str] if takes_any_text else readers
-    if {"number", "string"} <= kinds:  # A Decimal, which is exact only as text.
+    if formats & {"date", "date-time"}:
+        readers.append(partial(_date, habits.date_order))
+    if "time" in formats:
+        readers.append(_time)
+    if takes_any_text and "number" in kinds:  # A Decimal, which is exact only as text.
         return [*readers, partial(_plain_number, habits, False), str]
-    if not kinds or ("string" in kinds and not choices):
-        return [str.strip if formats - {None} else str]
+    if takes_any_text or not kinds:
+        return [*readers, str]
+    if texts and not readers:  # Such as a UUID.
+        return [str.strip]
     if kinds & {"integer", "number"}:
         readers.append(partial(_number, habits, "number" not in kinds))
     if "boolean" in kinds:

@@ -45,9 +45,9 @@ class Shape:
         self._root = root
         seen: set[int] = set()
         self.branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
-        kinds = [_kinds_of(branch) for branch in self.branches]
+        kinds = [kinds_of(branch) for branch in self.branches]
         self.kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
-        formats = {branch.get("format") for branch in self.branches if "string" in _kinds_of(branch)}
+        formats = {branch.get("format") for branch in self.branches if "string" in kinds_of(branch)}
         self._text_is_a_date = bool(formats) and formats <= {"date", "date-time"}
 
     def tidy(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
@@ -94,7 +94,7 @@ class Shape:
 
     @cached_property
     def _objects(self) -> list[dict[str, Any]]:
-        return [branch for branch in self.branches if "object" in _kinds_of(branch)]
+        return [branch for branch in self.branches if "object" in kinds_of(branch)]
 
     @cached_property
     def _properties(self) -> dict[str, "Shape"]:
@@ -125,7 +125,7 @@ class Shape:
         arrays = [
             [*branch.get("prefixItems", ()), branch.get("items", True)]
             for branch in self.branches
-            if "array" in _kinds_of(branch)
+            if "array" in kinds_of(branch)
         ]
         places = range(max(map(len, arrays)))
         return [Shape([array[min(at, len(array) - 1)] for array in arrays], self._root) for at in places]
@@ -155,6 +155,6 @@ def _target(reference: str, root: Any) -> Any:
     return found
 
 
-def _kinds_of(schema: dict[str, Any]) -> set[str]:
+def kinds_of(schema: dict[str, Any]) -> set[str]:
     kinds = schema.get("type") or [_KINDS[type(choice)] for choice in schema.get("enum", ())]
     return {kinds} if isinstance(kinds, str) else set(kinds)
