@@ -1,6 +1,5 @@
 """A prompt as the body of a Chat Completions request."""
 
-import base64
 import re
 from typing import Any
 
@@ -9,7 +8,7 @@ from offpath.jsontext import dumps, loads
 from offpath.models.base import Declaration, Prompt
 from offpath.models.wire import EMPTY_TEXT, CallKey, Declarations, Piece, PieceCache, arguments_object
 
-_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 # A server's own id goes back to it, unless it could be taken for one made here.
 _USABLE_ID = re.compile(r"(?!c\d{8}$).{1,64}")
 
@@ -98,8 +97,6 @@ def _user_part(part: dict[str, Any]) -> dict[str, Any]:
         return {"type": "input_audio", "input_audio": {"data": data, "format": _AUDIO_FORMATS[mime_type]}}
     if mime_type == "application/pdf":
         return {"type": "file", "file": {"filename": "attachment.pdf", "file_data": f"data:{mime_type};base64,{data}"}}
-    if mime_type.startswith("text/") or mime_type == "application/json":
-        return {"type": "text", "text": base64.b64decode(data).decode(errors="replace") or EMPTY_TEXT}
     # Refusing would end for good a conversation that began with a provider that reads it.
     return {"type": "text", "text": f"(An attachment of type {mime_type}, which cannot be shown to you.)"}
 

@@ -110,13 +110,12 @@ def test_an_errors_body_counts_for_more_than_its_status(connect, stand_in, statu
 
 def test_each_kind_of_attachment_has_a_form(connect, stand_in):
     stand_in.default = Say("Done.")
-    kinds = ["audio/mpeg", "application/pdf", "text/csv", "video/mp4"]
+    kinds = ["audio/mpeg", "application/pdf", "audio/flac"]
     connect("openai").step(user("Hi", *({"mime_type": kind, "data": "YSxi"} for kind in kinds)))
-    _, audio, pdf, text, video = stand_in.requests[0].body["messages"][0]["content"]
+    _, audio, pdf, other = stand_in.requests[0].body["messages"][0]["content"]
     assert audio["input_audio"] == {"data": "YSxi", "format": "mp3"}
     assert pdf["file"]["file_data"] == "data:application/pdf;base64,YSxi"
-    assert text["text"] == "a,b"
-    assert "video/mp4, which cannot be shown" in video["text"]
+    assert "audio/flac, which cannot be shown" in other["text"]
 
 
 def test_a_server_of_ones_own_needs_no_key(connect):
