@@ -75,6 +75,9 @@ def as_problem(error: Exception) -> Problem:
         return Problem(503, "store_unavailable", detail, {"Retry-After": "1"})
     if isinstance(error, RequestValidationError):
         return from_pydantic(error.errors())
+    if isinstance(error, HTTPException) and error.detail == HTTPStatus.NOT_FOUND.phrase:
+        detail = "There is no such route; /docs lists them. With OpenAI's SDKs, end base_url in /v1 and use responses."
+        return Problem(404, "not_found", detail, error={"message": detail})  # Where those SDKs look for it.
     if isinstance(error, HTTPException):
         return Problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail, error.headers)
     if isinstance(error, ClientDisconnect):

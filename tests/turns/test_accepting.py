@@ -126,3 +126,9 @@ def test_a_bad_body_is_refused_with_its_cause(api, body, status, cause):
 def test_an_id_reaches_nothing_but_a_record(api, record_id):
     assert api.get(f"/v1/turns/{record_id}").json()["code"] == "not_found"
     assert api.read("/v1/deliveries", subject_id=record_id)["items"] == []
+
+
+def test_an_unknown_route_says_where_to_look(api):
+    answer = api.post("/v1/chat/completions")
+    assert answer.status_code == 404
+    assert "/docs" in answer.json()["error"]["message"]
