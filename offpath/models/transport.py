@@ -62,7 +62,8 @@ def attempt(draft: Draft, timeout: float) -> Iterator[None]:
         except TimeoutError:
             raise unavailable(f"It did not finish within {timeout:g} s (OFFPATH_MODEL_TIMEOUT).") from None
         except (aiohttp.ClientError, OSError) as error:  # Their text may hold a proxy's password.
-            raise unavailable(f"The connection failed: {type(error).__name__}.") from None
+            advice = "Check that the provider is up, and OFFPATH_MODEL_BASE_URL if it is set."
+            raise unavailable(f"The connection failed: {type(error).__name__}. {advice}") from None
     except ModelError as error:
         error.usage = draft.usage
         raise
