@@ -1,7 +1,8 @@
 """Accepting a turn: check the request, then put it on disk. The model is not waited for."""
 
+import asyncio
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from fastapi import Request
@@ -11,6 +12,7 @@ from offpath.ids import digest, fingerprint, new_id
 from offpath.store.turns import NewTurn
 from offpath.store.work import milliseconds
 from offpath.toolkit import client_tool
+from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
 
 from .messages import check_length, stored_message
 from .problems import invalid
@@ -40,7 +42,9 @@ async def accept_turn(
     services, caller = services_of(request), caller_of(request)
 
     async def accept() -> tuple[str, str]:
-        turn = _new_turn(services, caller, request.headers, body, target_extra)
+        build = partial(_new_turn, services, caller, request.headers, body, target_extra)
+        slow = body.client_tools and len(jsontext.dumps(body.client_tools)) > QUICK_SCHEMA_BYTES
+        turn = await asyncio.to_thread(build) if slow else build()
         return await services.store.turns.accept(_framed(turn, framing) if framing else turn)
 
     if not services.tracer:

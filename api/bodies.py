@@ -14,6 +14,9 @@ from .services import services_of
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_VALUES = 250_000  # Parsing and checking take time by the value, and no other request is served meanwhile.
+_MOST_FAULTS_READ = 1000
+
 
 async def read_json(request: Request) -> Any:
     """An empty body is an empty object."""
@@ -26,10 +29,25 @@ async def read_json(request: Request) -> Any:
         if size > limit:
             raise _too_large(limit)
         pieces.append(piece)
+    text = b"".join(pieces).removeprefix(codecs.BOM_UTF8) or b"{}"
+    if _has_too_many_values(text):
+        raise Problem(413, "body_too_large", f"The body holds more than {MAX_VALUES:,} JSON values.")
     try:
-        return jsontext.loads_bounded(b"".join(pieces).removeprefix(codecs.BOM_UTF8) or b"{}")
+        return jsontext.loads_bounded(text)
     except ValueError as error:
         raise Problem(400, "invalid_json", f"The body cannot be read as JSON in UTF-8: {error}.") from None
+
+
+def _has_too_many_values(text: bytes) -> bool:
+    """Counts the marks that a value follows, outside strings."""
+
+    def marks(part: bytes) -> int:
+        return sum(map(part.count, b",[{"))
+
+    if len(text) <= MAX_VALUES or marks(text) <= MAX_VALUES:
+        return False
+    bare = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return bare.count(b'"') > 4 * MAX_VALUES or marks(b"".join(bare.split(b'"')[::2])) > MAX_VALUES
 
 
 def validated(model: type[M], value: object) -> M:
@@ -38,6 +56,8 @@ def validated(model: type[M], value: object) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
+        if error.error_count() > _MOST_FAULTS_READ:
+            raise invalid([("", f"The body has {error.error_count():,} unknown or invalid fields.")]) from None
         raise from_pydantic(error.errors(include_url=False, include_input=False)) from None
 
 

@@ -12,20 +12,24 @@ from .services import Services
 QUIET_SECONDS = 15
 
 
-async def wait_for_turn(services: Services, tenant: str, turn_id: str, seconds: float, after: int | None) -> str:
+async def wait_for_turn(
+    services: Services, tenant: str, turn_id: str, seconds: float, after: int | None, brief: bool
+) -> str:
     """The turn once it is past version `after` or, without that, not `looking_it_up`; or as it is after `seconds`."""
     turns, watcher, loop = services.store.turns, services.watcher, asyncio.get_running_loop()
     deadline = loop.time() + seconds
     with watcher.watch(turn_id) as watch:
         while not watcher.closing:
-            if turn := await turns.read_if_changed(tenant, turn_id, after):
+            if turn := await turns.read_if_changed(tenant, turn_id, after, brief):
                 return turn
             if loop.time() >= deadline or not await watch.wait(deadline - loop.time()):
                 break
-    return await turns.read(tenant, turn_id)
+    return await turns.read(tenant, turn_id, brief)
 
 
-async def follow_events(services: Services, tenant: str, turn_id: str, after: int) -> AsyncIterator[list[Event]]:
+async def follow_events(
+    services: Services, tenant: str, turn_id: str, after: int, brief: bool = False
+) -> AsyncIterator[list[Event]]:
     """The events past `after`, in bunches, until the last. An empty bunch says that nothing happened for a while.
 
     It stops early if the turn is deleted or this process is shutting down, and waits out a Redis outage.
@@ -35,7 +39,7 @@ async def follow_events(services: Services, tenant: str, turn_id: str, after: in
         while not watcher.closing:
             page: EventPage | None = None
             with suppress(StoreUnavailable):
-                page = await services.store.turns.events(tenant, turn_id, after)
+                page = await services.store.turns.events(tenant, turn_id, after, brief)
             if page and page.events:
                 after = page.events[-1].id
                 yield page.events

@@ -31,6 +31,10 @@ def id_of(record_json: str) -> str:
     return record_json[7 : record_json.index('"', 7)]
 
 
+def by_link(request: Request) -> bool:
+    return caller_of(request).token is not None
+
+
 def turn_view(request: Request, turn_json: str) -> str:
     caller = caller_of(request)
     if caller.token:

@@ -6,6 +6,7 @@ import logging
 from offpath import jsontext
 from offpath.models.base import ModelError, Prompt, Reply
 from offpath.store.work import StepClaim, StepOutcome, Work
+from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
 
 from .backoff import retry_delay
 from .job import Job, Worker, error_json
@@ -18,7 +19,9 @@ LONGEST_RETRY_AFTER = 600
 
 async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
     assert worker.model
-    claim, planner = job.claim, Planner(worker, job.claim)
+    claim = job.claim
+    slow = len(claim["options"]) > QUICK_SCHEMA_BYTES and '"client_tools":' in claim["options"]
+    planner = await asyncio.to_thread(Planner, worker, claim) if slow else Planner(worker, claim)
     offer = planner.offer
     prompt = Prompt(offer.system, claim["history"], offer.declarations, planner.answer_now)
     text = _TextStream(worker.store.work, claim["ticket"]) if offer.stream else None

@@ -21,12 +21,16 @@ router = APIRouter(prefix="/v1/calls", tags=["calls"])
 async def approve_call(request: Request, call_id: str) -> Response:
     """Let the call run, with other arguments if they are given."""
     edited = (await read_body(request, Approval)).arguments
+    arguments = signature = None
     if edited is not None:
-        await _check_edit(request, call_id, edited)
-    arguments = None if edited is None else jsontext.dumps(edited)
+        arguments, limit = jsontext.dumps(edited), services_of(request).settings.model_result_bytes
+        if len(arguments) > limit:  # The model is shown them whole, with the result.
+            raise invalid([("arguments", f"they are over {limit:,} bytes as JSON (OFFPATH_MODEL_RESULT_BYTES)")])
+        signature = await _check_edit(request, call_id, edited)
     turns = services_of(request).store.turns
     return _answer(
-        request, await turns.approve(address_of(request, call_id), fingerprint(["approve", edited]), arguments)
+        request,
+        await turns.approve(address_of(request, call_id), fingerprint(["approve", edited]), arguments, signature),
     )
 
 
@@ -46,17 +50,19 @@ async def answer_call(request: Request, call_id: str) -> Response:
     return _answer(request, await give_result(request, call_id, await read_body(request, CallResult)))
 
 
-async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> None:
+async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> str | None:
+    """Returns the signature by which a step knows a repeat of the edited call."""
     services = services_of(request)
     call = jsontext.loads(await services.store.turns.read_call(address_of(request, call_id)))
     tool = services.toolbox.tools.get(call["name"])
     may_edit = call["approver"] == "user" or not caller_of(request).token
     if tool and may_edit and call["status"] == "needs_approval":  # Or the store has the better answer.
         try:
-            tool.validate(arguments)
+            return fingerprint([tool.name, tool.validate(arguments)])
         except Rejected as rejection:
             faults = [(f"arguments.{place}".rstrip("."), cause) for place, cause in rejection.problems]
             raise invalid(faults or [("arguments", rejection.message)], rejection.code) from None
+    return None
 
 
 def _answer(request: Request, call: str | None) -> Response:

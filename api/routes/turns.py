@@ -12,7 +12,7 @@ from ..following import follow_events, wait_for_turn
 from ..records import Turn, TurnPage
 from ..requests import Before, Limit, TurnRequest, TurnStatus
 from ..services import caller_of, services_of
-from ..views import event_view, id_of, turn_view
+from ..views import by_link, event_view, id_of, turn_view
 
 LONGEST_WAIT = 300
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
@@ -50,16 +50,16 @@ async def read_turn(
     """`wait` holds the reply until the turn is no longer `looking_it_up` or, with `after`, is past that version."""
     services, tenant = services_of(request), caller_of(request).tenant
     if wait:
-        turn = await wait_for_turn(services, tenant, turn_id, wait, after)
+        turn = await wait_for_turn(services, tenant, turn_id, wait, after, by_link(request))
     else:
-        turn = await services.store.turns.read(tenant, turn_id)
+        turn = await services.store.turns.read(tenant, turn_id, by_link(request))
     return json_response(turn_view(request, turn))
 
 
 @router.post("/{turn_id}/cancel", response_model=Turn)
 async def cancel_turn(request: Request, turn_id: str) -> Response:
     """Stop the turn and its open calls. One that has ended stays as it is."""
-    turn = await services_of(request).store.turns.cancel(caller_of(request).tenant, turn_id)
+    turn = await services_of(request).store.turns.cancel(caller_of(request).tenant, turn_id, by_link(request))
     return json_response(turn_view(request, turn))
 
 
@@ -83,7 +83,7 @@ async def stream_events(
 
     async def frames() -> AsyncIterator[str]:
         yield "retry: 1000\n\n"
-        async for events in follow_events(services, tenant, turn_id, start):
+        async for events in follow_events(services, tenant, turn_id, start, by_link(request)):
             text = (f"id: {e.id}\nevent: {e.type}\ndata: {event_view(request, e.type, e.json)}\n\n" for e in events)
             yield "".join(text) or ":\n\n"
 

@@ -68,7 +68,9 @@ class Channel:
             while self._waiting:
                 group, size = self._next_group()
                 try:
-                    _settle(group, await self._commit([packed for packed, _ in group], size))
+                    answers = await self._commit([packed for packed, _ in group], size)
+                    self._waiting.extendleft(reversed(group[len(answers) :]))  # The reply was full.
+                    _settle(group[: len(answers)], answers)
                 except StoreUnavailable as error:
                     # Those behind would only wait out the same timeout.
                     _fail([*group, *self._waiting], error)

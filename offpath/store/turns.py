@@ -87,27 +87,31 @@ class Turns:
         accepted = await self._ask("accept", turn)
         return accepted["id"], accepted["json"]
 
-    async def read(self, tenant: str, turn_id: str) -> str:
-        return str(await self._ask("turn", {"tenant": tenant, "id": turn_id}))
+    async def read(self, tenant: str, turn_id: str, brief: bool = False) -> str:
+        """Here and below, `brief` leaves out the calls' outcomes, which may be large."""
+        return str(await self._ask("turn", {"tenant": tenant, "id": turn_id, "brief": brief}))
 
-    async def read_if_changed(self, tenant: str, turn_id: str, after: int | None) -> str | None:
+    async def read_if_changed(self, tenant: str, turn_id: str, after: int | None, brief: bool = False) -> str | None:
         """The turn once it is past version `after` or, without that, once it is not `looking_it_up`."""
-        request = {"tenant": tenant, "id": turn_id, "after": after, "settled": after is None}
+        request = {"tenant": tenant, "id": turn_id, "after": after, "settled": after is None, "brief": brief}
         return await self._ask("turn", request) or None
 
-    async def events(self, tenant: str, turn_id: str, after: int) -> EventPage:
-        page = await self._ask("events", {"tenant": tenant, "id": turn_id, "after": after})
+    async def events(self, tenant: str, turn_id: str, after: int, brief: bool = False) -> EventPage:
+        page = await self._ask("events", {"tenant": tenant, "id": turn_id, "after": after, "brief": brief})
         events = [Event(number, *item.split(" ", 1)) for number, item in enumerate(page["items"], after + 1)]
         return EventPage(events, page["total"], page["ended"])
 
-    async def cancel(self, tenant: str, turn_id: str) -> str:
-        return str(await self._ask("cancel_turn", {"tenant": tenant, "id": turn_id}))
+    async def cancel(self, tenant: str, turn_id: str, brief: bool = False) -> str:
+        return str(await self._ask("cancel_turn", {"tenant": tenant, "id": turn_id, "brief": brief}))
 
     async def read_call(self, call: CallAddress) -> str:
         return str(await self._ask("call", call))
 
-    async def approve(self, call: CallAddress, fingerprint: str, arguments: bytes | None) -> str | None:
-        return await self._ask("approve", {**call, "fingerprint": fingerprint, "arguments": arguments}) or None
+    async def approve(
+        self, call: CallAddress, fingerprint: str, arguments: bytes | None, signature: str | None = None
+    ) -> str | None:
+        request = {**call, "fingerprint": fingerprint, "arguments": arguments, "signature": signature}
+        return await self._ask("approve", request) or None
 
     async def deny(self, call: CallAddress, fingerprint: str, error: bytes) -> str | None:
         return await self._ask("deny", {**call, "fingerprint": fingerprint, "error": error}) or None

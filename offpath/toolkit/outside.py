@@ -9,6 +9,7 @@ from offpath.toolkit.options import Options, check_name
 from offpath.toolkit.tool import Tool
 
 MAX_SCHEMA_BYTES = 64 * 1024
+QUICK_SCHEMA_BYTES = 8 * 1024  # More can take seconds to check, so callers do that off the event loop.
 MAX_DESCRIPTION_CHARS = 16_000
 _SMALL_BYTES = 4096
 

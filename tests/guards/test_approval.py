@@ -102,3 +102,14 @@ def test_later_turns_run_while_one_waits_and_it_then_takes_its_place_in_line(clu
     assert api.ended(waiting)["answer"] == "Paid."
     assert told(script.requests[1].all_results) == [pending, 3, f"{name}-gate", "paid 5", 3]
     assert told(next_prompt(cluster, name).all_results)[-2:] == ["paid 5", 3]
+
+
+def test_an_edited_call_that_was_interrupted_is_not_run_again(cluster, api, name):
+    asks = [Ask(("hold_if_approved", {"gate": gate})) for gate in ("risky", name)]
+    turn = api.calls_reach(api.send_turn(cluster.script(*asks, Say("Unsure."))[0]), "needs_approval")
+    too_large = settle(api, turn["calls"][0], "approve", arguments={"gate": "x" * 60_000})
+    assert refusal(too_large) == (422, "invalid_request")
+    settle(api, turn["calls"][0], "approve", arguments={"gate": name})
+
+    assert endings(api.ended(turn)) == ["timeout", "repeated_call"]
+    assert cluster.ledger(name).count("start") == 1

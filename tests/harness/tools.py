@@ -44,6 +44,7 @@ hold_idempotent = gated("hold_idempotent", idempotent=True)
 hold_with_status = gated("hold_with_status", status="Waiting at {gate}…")
 hold_briefly = gated("hold_briefly", timeout=0.3)
 hold_briefly_idempotent = gated("hold_briefly_idempotent", timeout=0.3, idempotent=True, retries=1)
+hold_if_approved = gated("hold_if_approved", timeout=0.3, approval=lambda gate: gate == "risky")
 hold_two_at_once = gated("hold_two_at_once", concurrency=2)
 hold_on_gpu = gated("hold_on_gpu", queue="gpu")
 

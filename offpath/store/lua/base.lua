@@ -4,6 +4,8 @@
 
 local FORMAT = 1
 local now -- Redis's clock in milliseconds, read once per round trip. Every time and span here is in milliseconds.
+-- Stored text read in this round trip. Past the bound, what is left waits for the next, so that others get their turn.
+local bytes_read, MOST_BYTES_READ = 0, 8 * 1024 * 1024
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
 local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
@@ -39,6 +41,13 @@ local key = {
 
 local function refuse(code, detail)
   return { refused = code, detail = detail }
+end
+
+local function count_read(texts)
+  for position = 1, #texts do
+    bytes_read = bytes_read + #(texts[position] or '')
+  end
+  return texts
 end
 
 local function json_text(text)

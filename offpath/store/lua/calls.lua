@@ -99,9 +99,14 @@ function timers.handlers.expire(id)
   })
 end
 
--- `moment` shows the call as an event saw it.
-function calls.render(call, moment)
-  local arguments, result, error, late = records.get(call, 'arguments', 'result', 'error', 'late')
+-- `moment` shows the call as an event saw it. `brief` leaves out its outcome, which a link's holder is not shown.
+function calls.render(call, moment, brief)
+  local arguments, result, error, late
+  if brief then
+    arguments = records.get(call, 'arguments')
+  else
+    arguments, result, error, late = records.get(call, 'arguments', 'result', 'error', 'late')
+  end
   local status, attempts, ended = call.status, call.attempts, call.ended
   if moment and not calls.ENDINGS[moment.status] then
     status, attempts, error, result, late, ended = moment.status, moment.attempts, moment.error, nil, nil, nil

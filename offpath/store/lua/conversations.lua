@@ -108,7 +108,7 @@ function ops.conversation(request)
     return refuse('not_found')
   end
   local list = key.items .. conversation.id
-  local page = index.page(redis.call('LRANGE', list, request.after, request.after + request.limit), request.limit,
+  local page = index.page(count_read(redis.call('LRANGE', list, request.after, request.after + request.limit)), request.limit,
     function(item) return is_message(item) and item or turns.render(records.load(item)) end)
   page.total = redis.call('LLEN', list)
   return page

@@ -41,6 +41,7 @@ function events.flush()
 end
 
 local render = {}
+local brief -- Of the read in hand: see calls.render.
 
 function render.status(_, status, text)
   return '"status":"' .. status .. '","status_text":' .. json_text(text)
@@ -51,7 +52,7 @@ function render.step(_, step, attempt)
 end
 
 function render.call(turn, number, status, attempts, error)
-  return '"call":' .. calls.render(turns.call(turn, number), { status = status, attempts = attempts, error = error })
+  return '"call":' .. calls.render(turns.call(turn, number), { status = status, attempts = attempts, error = error }, brief)
 end
 
 function render.progress(turn, number, text)
@@ -67,7 +68,7 @@ function render.text_reset(_, step)
 end
 
 render['end'] = function(turn)
-  return '"turn":' .. turns.render(turn)
+  return '"turn":' .. turns.render(turn, brief)
 end
 
 local function render_event(turn, type, time, ...)
@@ -80,6 +81,7 @@ function ops.events(request)
   if not turn then
     return refuse('not_found')
   end
+  brief = request.brief
   local stored = redis.call('LRANGE', key.events .. turn.id, request.after, request.after + MOST_READ_AT_ONCE - 1)
   local page = index.page(stored, MOST_READ_AT_ONCE, function(event)
     return render_event(turn, cmsgpack.unpack(event))

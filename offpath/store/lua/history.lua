@@ -72,11 +72,20 @@ function history.trim(conversation, budget, keep_from)
 end
 
 function history.window(conversation)
-  return redis.call('LRANGE', key.history .. conversation.id, conversation.window, -1)
+  return count_read(redis.call('LRANGE', key.history .. conversation.id, conversation.window, -1))
 end
 
 -- Entries before position `before`, for checks that look further back than the model does.
 function ops.older_history(request)
   local list = key.history .. conversations.record_id(request.tenant, request.conversation)
-  return redis.call('LRANGE', list, math.max(0, request.before - 50), request.before - 1)
+  local entries = {}
+  for position = request.before - 1, math.max(0, request.before - 50), -1 do
+    local entry = redis.call('LINDEX', list, position)
+    if not entry or (entries[1] and bytes_read > MOST_BYTES_READ) then
+      break
+    end
+    table.insert(entries, 1, entry)
+    count_read({ entry })
+  end
+  return entries
 end

@@ -23,6 +23,14 @@ local function gate(limit, lane)
   return key.gate .. limit .. ':' .. lane
 end
 
+-- The gates of "host/…" cannot be listed, so the ids at all of them are also kept in one set, to be counted.
+local function note_waiting(command, record)
+  local family = record.limit:match('^([^/]*)/')
+  if family then
+    redis.call(command, gate(family, 'all'), record.id)
+  end
+end
+
 local function anyone_waits(limit)
   return redis.call('EXISTS', gate(limit, 'chat'), gate(limit, 'batch')) > 0
 end
@@ -71,7 +79,9 @@ local function admit_waiting(limit)
       if admitted == MOST_ADMITTED_AT_ONCE then
         return timers.set('limit', limit, now)
       end
-      admit(records.load(redis.call('ZPOPMIN', gate(limit, lane))[1]), rule)
+      local record = records.load(redis.call('ZPOPMIN', gate(limit, lane))[1])
+      note_waiting('SREM', record)
+      admit(record, rule)
       admitted = admitted + 1
     end
   end
@@ -93,6 +103,7 @@ function limits.enter(record)
   -- Counted, not timed: within one millisecond, call 10 would sort before call 2.
   local last_place = redis.call('ZRANGE', gate(limit, lane), -1, -1, 'WITHSCORES')[2] or 0
   redis.call('ZADD', gate(limit, lane), last_place + 1, record.id)
+  note_waiting('SADD', record)
   if rule.starts then
     watch_rate(limit, rule)
   end
@@ -100,6 +111,7 @@ end
 
 function limits.leave_gate(record)
   redis.call('ZREM', gate(record.limit, record.lane or 'chat'), record.id)
+  note_waiting('SREM', record)
 end
 
 local function limit_of(ticket)
@@ -131,7 +143,8 @@ function limits.waiting()
   local gates = {}
   for _, limit in ipairs(redis.call('HKEYS', key.rules)) do
     for _, lane in ipairs(LANES) do
-      gates[#gates + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) }
+      local under_it = lane == 'chat' and redis.call('SCARD', gate(limit, 'all')) or 0
+      gates[#gates + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) + under_it }
     end
   end
   return gates

@@ -1,4 +1,5 @@
 -- The way in. Each argument is a packed { operation, request }; the reply is a packed list of { ok, answer }.
+-- It ends early once much has been read, and the operations left over are sent again.
 
 local function reset()
   records.reset()
@@ -37,11 +38,15 @@ local function run(_, arguments)
   local time = redis.call('TIME')
   now = time[1] * 1000 + math.floor(time[2] / 1000)
   reset()
+  bytes_read = 0
   local answers = {}
   for position, packed in ipairs(arguments) do
     local operation = cmsgpack.unpack(packed)
     local ok, answer = sweep.attempt(ops[operation[1]], operation[2])
     answers[position] = { ok, answer or false }
+    if bytes_read > MOST_BYTES_READ then
+      break
+    end
   end
   metrics.flush()
   reset()

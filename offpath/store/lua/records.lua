@@ -52,7 +52,7 @@ end
 -- Returns the named blobs, with false for a missing one.
 function records.get(record, ...)
   local names, pending = { ... }, blobs[record.id]
-  local found = redis.call('HMGET', key.record .. record.id, ...)
+  local found = count_read(redis.call('HMGET', key.record .. record.id, ...))
   if pending then
     for position, name in ipairs(names) do
       if pending[name] ~= nil then

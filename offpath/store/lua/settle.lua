@@ -33,6 +33,7 @@ function ops.approve(request)
   return decide(request, function(call)
     if request.arguments then
       call.edited, call.screen, call.status_text = true, true, nil
+      call.signature = request.signature or call.signature
       records.put(call, 'arguments', request.arguments)
     end
     calls.queue(call)

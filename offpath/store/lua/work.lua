@@ -40,10 +40,10 @@ function work.issue_ticket(record, limit)
 end
 
 -- A message in Celery's protocol. It is only a hint, and holds nothing but the id.
-local function celery_message(record)
+local function celery_message(record, sent)
   local kind = work.kinds[record.kind]
   local task_id, name = kind.label(record)
-  return '{"sent":' .. now .. ',"body":"[[\\"' .. record.id .. '\\"],{},null]","content-type":"application/json",'
+  return '{"sent":' .. sent .. ',"body":"[[\\"' .. record.id .. '\\"],{},null]","content-type":"application/json",'
     .. '"content-encoding":"utf-8","headers":{"lang":"py","task":"' .. kind.task .. '","id":"' .. task_id
     .. '","shadow":"' .. name .. '"},"properties":{"delivery_tag":"' .. task_id
     .. '","delivery_info":{"exchange":"","routing_key":"' .. key.queue .. record.queue .. '"}}}'
@@ -53,7 +53,13 @@ function work.send(record)
   record.work = 'ready'
   records.save(record)
   redis.call('ZADD', key.ready .. record.queue, now, record.id)
-  redis.call('LPUSH', key.queue .. record.queue, celery_message(record))
+  redis.call('LPUSH', key.queue .. record.queue, celery_message(record, now))
+end
+
+-- Returns a popped message to the head of its queue, as old as it was.
+local function put_back(record)
+  local sent = redis.call('ZSCORE', key.ready .. record.queue, record.id)
+  redis.call('RPUSH', key.queue .. record.queue, celery_message(record, sent))
 end
 
 local function holder_of(ticket)
@@ -114,12 +120,15 @@ end
 
 -- Claims what is ready among `ids`. A repeat, known by its token, gets the same answer.
 function ops.claim(request)
-  local claimed, claims, ready, seen = {}, {}, {}, {}
+  local claimed, claims, ready, seen, left = {}, {}, {}, {}, {}
   for _, id in ipairs(request.ids) do
     local record = not seen[id] and records.load(id)
     seen[id] = true
     local kind = record and work.kinds[record.kind]
-    if record and record.work == 'ready' and record.queue == request.queue then
+    local is_ready = record and record.work == 'ready' and record.queue == request.queue
+    if is_ready and bytes_read > MOST_BYTES_READ then
+      left[#left + 1] = record
+    elseif is_ready then
       record.work, record.worker, record.token, record.claimed = 'running', request.worker, request.token, now
       records.save(record)
       ready[#ready + 1] = id
@@ -133,6 +142,9 @@ function ops.claim(request)
       payload.task_id, payload.label = kind.label(record)
       claimed[#claimed + 1] = payload
     end
+  end
+  for position = #left, 1, -1 do
+    put_back(left[position])
   end
   if ready[1] then
     redis.call('ZREM', key.ready .. request.queue, unpack(ready))
