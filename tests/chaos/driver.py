@@ -127,10 +127,11 @@ class Run:
         return "LISTEN" in states if process in self.cluster.apis else states.count("ESTABLISHED") >= 8
 
     def _deck(self):
-        """Every kind comes once before any comes again."""
-        options, deck = self.options, []
+        """Every kind comes once before any comes again. The slowest comes only once, unless it is alone."""
+        options, deck, kinds = self.options, [], self.options.kinds
         while len(deck) < options.faults:
-            deck += self.draw.sample(options.kinds, len(options.kinds))
+            deck += self.draw.sample(kinds, len(kinds))
+            kinds = [kind for kind in kinds if kind != "cut_off_redis"] or kinds
         return deck[: options.faults]
 
     async def _inject_all(self):

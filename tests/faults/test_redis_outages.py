@@ -9,6 +9,7 @@ from offpath.store import Store
 from offpath.testing import Say
 from tests.chaos.checker import held_slots
 from tests.chaos.faults import OUTAGE, has_rewritten_log
+from tests.chaos.proxy import Proxy
 from tests.harness import wait_until
 
 from .support import outcomes, send_calls, start_calls, wait_for_readiness, wait_for_redis
@@ -70,6 +71,27 @@ def test_connections_that_fall_silent_are_replaced_and_nothing_runs_twice(stack,
     wait_for_readiness(stack.api, 200)
     assert outcomes(stack.api.ended(turn)) == [("succeeded", 1)]
     assert stack.ledger(name) == ["start", "end"]
+
+
+def test_a_worker_keeps_probing_at_short_intervals_however_long_redis_is_silent(stack, monkeypatch):
+    monkeypatch.setattr("offpath.store.channel._TIMEOUT", 0.02)
+    monkeypatch.setattr("offpath.store.channel.RECONNECT_PAUSE", 0)
+
+    async def ask_through(proxy):
+        store = Store(proxy.url)
+        store.channel.patient = True
+        answer = store.channel.ask("live_workers", {})
+        # With a timeout that doubled each time, these would take minutes.
+        await asyncio.to_thread(wait_until, lambda: proxy.connections >= 20, "twenty tries")
+        monkeypatch.undo()
+        proxy.cut_off(False)
+        workers = await answer
+        await store.close()
+        return workers
+
+    with Proxy(stack.redis_url.removeprefix("unix://")) as proxy:
+        proxy.cut_off(True)
+        assert len(asyncio.run(ask_through(proxy))) == 1
 
 
 def test_a_call_cancelled_while_its_claims_reply_is_lost_gives_back_its_slot(stack, name):
