@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fastapi import Request
@@ -42,9 +42,7 @@ async def accept_turn(
     services, caller = services_of(request), caller_of(request)
 
     async def accept() -> tuple[str, str]:
-        build = partial(_new_turn, services, caller, request.headers, body, target_extra)
-        slow = body.client_tools and len(jsontext.dumps(body.client_tools)) > QUICK_SCHEMA_BYTES
-        turn = await asyncio.to_thread(build) if slow else build()
+        turn = await _new_turn(services, caller, request.headers, body, target_extra)
         return await services.store.turns.accept(_framed(turn, framing) if framing else turn)
 
     if not services.tracer:
@@ -56,7 +54,7 @@ async def accept_turn(
         return accepted
 
 
-def _new_turn(
+async def _new_turn(
     services: Services,
     caller: Caller,
     headers: Mapping[str, str],
@@ -65,7 +63,7 @@ def _new_turn(
 ) -> NewTurn:
     settings = services.settings
     message = stored_message(body.message, settings, "message")
-    blobs = {"options": turn_options(services, body), "context": tool_context(services, caller, body.vars)}
+    blobs = {"options": await turn_options(services, body), "context": tool_context(services, caller, body.vars)}
     if body.metadata:
         blobs["metadata"] = jsontext.dumps(body.metadata)
     webhook = None
@@ -108,7 +106,7 @@ def _events(body: TurnRequest) -> list[str]:
     return asked if any(event in ENDINGS for event in asked) else [*ENDINGS, "turn.needs_input", *asked]
 
 
-def turn_options(services: Services, body: TurnRequest) -> bytes:
+async def turn_options(services: Services, body: TurnRequest) -> bytes:
     options: dict[str, Any] = {"stream": True} if body.stream else {}
     tools = services.toolbox.tools
     if body.system is not None:
@@ -119,14 +117,18 @@ def turn_options(services: Services, body: TurnRequest) -> bytes:
             raise invalid(("tools", f"there is no tool named {name!r} for chat") for name in unknown)
         options["tools"] = sorted(set(body.tools))
     if body.client_tools:
-        _check_client_tools(services, body)
+        size = len(jsontext.dumps(body.client_tools))
+        if size > MAX_CLIENT_TOOLS_BYTES:
+            raise invalid([("client_tools", f"they are over {MAX_CLIENT_TOOLS_BYTES // 1024} KB as JSON")])
+        if size > QUICK_SCHEMA_BYTES:
+            await asyncio.to_thread(_check_client_tools, services, body)
+        else:
+            _check_client_tools(services, body)
         options["client_tools"] = body.client_tools
     return jsontext.dumps(options)
 
 
 def _check_client_tools(services: Services, body: TurnRequest) -> None:
-    if len(jsontext.dumps(body.client_tools)) > MAX_CLIENT_TOOLS_BYTES:
-        raise invalid([("client_tools", f"they are over {MAX_CLIENT_TOOLS_BYTES // 1024} KB as JSON")])
     taken = (
         {name for name, tool in services.toolbox.tools.items() if tool.chat} if body.tools is None else {*body.tools}
     )

@@ -30,24 +30,12 @@ async def read_json(request: Request) -> Any:
             raise _too_large(limit)
         pieces.append(piece)
     text = b"".join(pieces).removeprefix(codecs.BOM_UTF8) or b"{}"
-    if _has_too_many_values(text):
+    if len(text) > MAX_VALUES and jsontext.count_values(text) > MAX_VALUES:
         raise Problem(413, "body_too_large", f"The body holds more than {MAX_VALUES:,} JSON values.")
     try:
         return jsontext.loads_bounded(text)
     except ValueError as error:
         raise Problem(400, "invalid_json", f"The body cannot be read as JSON in UTF-8: {error}.") from None
-
-
-def _has_too_many_values(text: bytes) -> bool:
-    """Counts the marks that a value follows, outside strings."""
-
-    def marks(part: bytes) -> int:
-        return sum(map(part.count, b",[{"))
-
-    if len(text) <= MAX_VALUES or marks(text) <= MAX_VALUES:
-        return False
-    bare = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    return bare.count(b'"') > 4 * MAX_VALUES or marks(b"".join(bare.split(b'"')[::2])) > MAX_VALUES
 
 
 def validated(model: type[M], value: object) -> M:

@@ -1,11 +1,12 @@
 """JSON as the whole project reads and writes it: integers of any size stay exact, and NaN is not a number."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 MAX_DEPTH = 64
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
 
 
 def dumps(value: object) -> bytes:
@@ -21,21 +22,28 @@ def loads(text: str | bytes) -> Any:
 def loads_bounded(text: bytes) -> Any:
     """Parse JSON from outside, refusing nesting past MAX_DEPTH. Raises ValueError."""
     value = loads(text)
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and too_deep(value):
+    if too_deep(text):
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
     return value
 
 
-def too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        level = [item for item in level if isinstance(item, dict | list)]
-        if not level:
-            return False
-        level = [child for item in level for child in _children(item)]
-    return True
+def too_deep(text: bytes) -> bool:
+    """For valid JSON. Working on the text is many times quicker than walking the value."""
+    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+        return False
+    brackets = _outline(text).replace(b",", b"")
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")  # Takes off the innermost level everywhere.
+    return bool(brackets)
 
 
-def _children(container: Any) -> Iterable[object]:
-    children: Iterable[object] = container.values() if isinstance(container, dict) else container
-    return children
+def count_values(text: bytes) -> int:
+    """About how many values parsing would make."""
+    marks = _outline(text)
+    return marks.count(b",") + marks.count(b"[")
+
+
+def _outline(text: bytes) -> bytes:
+    """The commas and brackets outside strings, with braces as brackets."""
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_MARKS)
+    return b"".join(marks.replace(b'""', b"").split(b'"')[::2])

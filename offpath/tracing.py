@@ -65,4 +65,6 @@ def open_tracer() -> Tracer | None:
     try:
         return Tracer()
     except ImportError:
-        raise SetupError("An OTLP endpoint is set, and tracing needs an extra: pip install 'offpath[otel]'") from None
+        raise SetupError(
+            'An OTLP endpoint is set, and tracing needs an extra: pip install ".[otel]" in a clone.'
+        ) from None

@@ -116,6 +116,8 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         events.close()
     if tracer:
         tracer.close()
+    if node.failed:
+        raise SetupError("Celery stopped with an error, which is logged above.")
 
 
 async def _failure_of(endless: list[asyncio.Task[None]]) -> None:

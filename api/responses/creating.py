@@ -106,7 +106,7 @@ async def _go_on(request: Request, body: ResponseRequest, label: Label, first: L
         raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
     label["server_tools"] = first.label["server_tools"]
     with _in_our_names():
-        blobs = {"label": jsontext.dumps(label), "options": turn_options(services, _turn_request(body, label))}
+        blobs = {"label": jsontext.dumps(label), "options": await turn_options(services, _turn_request(body, label))}
     answer = fingerprint([outcomes, body.instructions, label["system"], body.tools, body.tool_choice])
     try:
         await services.store.turns.begin_leg(caller_of(request).tenant, turn_id, step, answer, outcomes, blobs)

@@ -33,7 +33,7 @@ def require_object(arguments: Any) -> dict[str, Any]:
         raise invalid_arguments([("", "they must be one valid JSON object, not text")])
     if not isinstance(arguments, dict):
         raise invalid_arguments([("", f"they must be a JSON object, not {_KINDS.get(type(arguments), 'this')}")])
-    if jsontext.too_deep(arguments):
+    if jsontext.too_deep(jsontext.dumps(arguments)):
         raise invalid_arguments([("", f"they nest deeper than {jsontext.MAX_DEPTH} levels")])
     return arguments
 

@@ -31,6 +31,7 @@ class Node:
     """Celery's own worker, in a thread. Work never waits on it, so its reconnects cost nothing."""
 
     def __init__(self, app: Celery, worker: Worker, jobs: Mapping[str, Job[Any]], slots: Mapping[str, int]) -> None:
+        self.failed = False
         self._app = app
         self._worker = worker
         self._jobs = jobs
@@ -45,7 +46,7 @@ class Node:
 
     def _run(self) -> None:
         try:
-            self._app.WorkController(
+            controller = self._app.WorkController(
                 hostname=self._worker.id,
                 pool_cls=BasePool,
                 consumer_cls=_Consumer,
@@ -55,7 +56,12 @@ class Node:
                 without_gossip=True,
                 without_heartbeat=True,
                 jobs=self._jobs,
-            ).start()
+            )
+            controller.start()
+            self.failed = bool(controller.exitcode)
+        except Exception:
+            self.failed = True
+            raise
         finally:
             os.kill(os.getpid(), signal.SIGTERM)  # `celery control shutdown` drains, as SIGTERM does.
 
