@@ -7,6 +7,7 @@ mode goes too far the other way: it refuses 4821.0 and "4821", which models send
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -33,9 +34,10 @@ def require_object(arguments: Any) -> dict[str, Any]:
         raise invalid_arguments([("", "they must be one valid JSON object, not text")])
     if not isinstance(arguments, dict):
         raise invalid_arguments([("", f"they must be a JSON object, not {_KINDS.get(type(arguments), 'this')}")])
-    if jsontext.too_deep(jsontext.dumps(arguments)):
-        raise invalid_arguments([("", f"they nest deeper than {jsontext.MAX_DEPTH} levels")])
-    return arguments
+    with suppress(ValueError):
+        if not jsontext.too_deep(jsontext.dumps(arguments)):
+            return arguments
+    raise invalid_arguments([("", f"they nest deeper than {jsontext.MAX_DEPTH} levels, or hold broken text")])
 
 
 class Shape:

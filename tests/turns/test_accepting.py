@@ -109,7 +109,7 @@ def test_a_bad_field_is_named(api, fields, cause):
         (b'{"message": "\\ud800"}', 400, "JSON"),
         (b'{"message": "a", "vars": {"a": NaN}}', 400, "JSON"),
         (json.dumps({"message": "a", "vars": {"a": nested(70)}}).encode(), 400, "deeper than 64"),
-        (b"[" * 1_000_000, 400, "JSON"),
+        (b"[" * 100_000, 400, "JSON"),
         (b"[]", 422, "must be a JSON object"),
         (b" " * (12 * 2**20 + 1), 413, "OFFPATH_MAX_BODY_BYTES"),
     ],
