@@ -33,11 +33,10 @@ class Worker:
 
 
 class Job(Generic[C]):
-    __slots__ = ("claim", "context", "queue", "started", "stopped", "task")
+    __slots__ = ("claim", "context", "started", "stopped", "task")
 
-    def __init__(self, claim: C, queue: str) -> None:
+    def __init__(self, claim: C) -> None:
         self.claim = claim
-        self.queue = queue
         self.started = time.time()
         self.stopped = False
         self.task: asyncio.Task[Any] | None = None  # Set only while it can be interrupted.

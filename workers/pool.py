@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from offpath.logs import log_ids
 from offpath.store.channel import StoreFault
 from offpath.store.lists import QueueReader
-from offpath.store.work import Outcome
+from offpath.store.work import Claim, Outcome
 
 from .celery_parts.events import TaskEvents
 from .celery_parts.tasks import TaskRunner
@@ -28,6 +29,10 @@ class _Queue:
         self.free = slots
         self.slot_freed = asyncio.Event()
 
+    def release(self, count: int) -> None:
+        self.free += count
+        self.slot_freed.set()
+
 
 class Pool:
     def __init__(
@@ -41,7 +46,7 @@ class Pool:
         self.jobs: dict[str, Job[Any]] = {}  # By ticket.
         self._worker = worker
         self._work = worker.store.work
-        self._queues = [_Queue(worker.store.url, name, count) for name, count in slots.items()]
+        self._queues = {name: _Queue(worker.store.url, name, count) for name, count in slots.items()}
         self._handlers = handlers
         self._tasks = tasks
         self._events = events
@@ -52,11 +57,11 @@ class Pool:
         self._draining = False
 
     def open(self) -> list[asyncio.Task[None]]:
-        self._intakes = [asyncio.create_task(self._take_from(queue)) for queue in self._queues]
+        self._intakes = [asyncio.create_task(self._take_from(queue)) for queue in self._queues.values()]
         return self._intakes
 
     def consuming(self) -> list[str]:
-        return [queue.name for queue in self._queues if queue.reader.connected and not self._draining]
+        return [name for name, queue in self._queues.items() if queue.reader.connected and not self._draining]
 
     def stop_job(self, ticket: str) -> None:
         if job := self.jobs.get(ticket):
@@ -87,12 +92,13 @@ class Pool:
                     with suppress(StoreFault):  # Logged already. The sweep sends them again.
                         token, history_bytes = next(self._tokens), worker.settings.history_bytes
                         for claim in await self._work.claim(worker.id, token, queue.name, ids, history_bytes):
-                            self._start(Job(claim, queue.name), queue)
+                            self._start(claim)
                     self._claiming.discard(intake)
         finally:
             await queue.reader.close()
 
-    def _start(self, job: Job[Any], queue: _Queue) -> None:
+    def _start(self, claim: Claim) -> None:
+        job, queue = Job(claim), self._queues[claim["queue"]]
         queue.free -= 1
         self.jobs[job.claim["ticket"]] = job
         self._running.add(asyncio.create_task(self._run(job, queue), name=job.claim["label"]))
@@ -115,7 +121,7 @@ class Pool:
         self._events.ended(job, outcome)
         try:
             if outcome:
-                await self._work.finish(worker_id, claim["ticket"], outcome)
+                await self._finish(claim, outcome)
             else:
                 await self._work.abandon(worker_id, claim["ticket"], "stopped" if job.stopped else "died")
         except StoreFault:
@@ -123,8 +129,33 @@ class Pool:
         finally:
             del self.jobs[claim["ticket"]]
             self._running.discard(task)
-            queue.free += 1
-            queue.slot_freed.set()
+            queue.release(1)
+
+    async def _finish(self, claim: Claim, outcome: Outcome) -> None:
+        """Takes on what follows in the same round trip, where there are slots that no pop under way may need."""
+        worker, room = self._worker, {}
+        for name, count in () if self._draining else _may_follow(claim, outcome).items():
+            if (queue := self._queues.get(name)) and queue.free >= count + MOST_TAKEN_AT_ONCE:
+                queue.free -= count
+                room[name] = count
+        try:
+            history_bytes = worker.settings.history_bytes
+            followers = await self._work.finish_and_take(worker.id, claim["ticket"], outcome, room, history_bytes)
+        finally:
+            for name, count in room.items():
+                self._queues[name].release(count)
+        for follower in followers:
+            self._start(follower)
+
+
+def _may_follow(claim: Claim, outcome: Any) -> Mapping[str, int]:
+    """How much work this outcome may ready in the same turn, by queue."""
+    if "calls" in outcome:
+        queues = [plan["queue"] for plan in outcome["calls"] if plan["status"] == "queued"]
+        return Counter(queues[:MOST_TAKEN_AT_ONCE])
+    if claim["task"] == "offpath.step":
+        return {"deliveries": 1}
+    return {"steps": 1} if "turn" in claim else {}
 
 
 def _ids_of(claim: Mapping[str, Any]) -> dict[str, str]:

@@ -16,6 +16,7 @@ class Claim(TypedDict):
     id: str
     ticket: str  # The right to change the record, until the store gives it to another.
     tenant: str
+    queue: str
     task: str  # The Celery task that runs it,
     task_id: str
     label: str  # and the name that Flower shows.
@@ -124,6 +125,13 @@ class Work:
 
     def finish(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
         return self._ask("finish", {"worker": worker, "ticket": ticket, "outcome": outcome})
+
+    def finish_and_take(
+        self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, int], history_bytes: int
+    ) -> "asyncio.Future[list[Claim]]":
+        """Finish, and claim the work that follows, as far as `room` has slots for it by queue."""
+        request = {"worker": worker, "ticket": ticket, "outcome": outcome, "room": room, "history_bytes": history_bytes}
+        return self._ask("finish_and_take", request)
 
     def time_out(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
         """Record an outcome while the code still runs, and so still holds its slot."""

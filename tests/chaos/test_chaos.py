@@ -16,7 +16,7 @@ MUTATIONS = {
         "every_call_has_one_result",
     ),
     "claims": (
-        ("work.lua", "record.work == 'ready' and record.queue", "record.work and record.queue"),
+        ("claims.lua", "record.work == 'ready' and record.queue", "record.work and record.queue"),
         {"kinds": ("duplicate_messages",), "workers": 1},
         "code_starts_at_most_once",
     ),

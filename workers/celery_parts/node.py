@@ -105,7 +105,7 @@ class Node:
             "hostname": self._worker.id,
             "time_start": job.started,
             "acknowledged": True,
-            "delivery_info": {"exchange": "", "routing_key": job.queue},
+            "delivery_info": {"exchange": "", "routing_key": job.claim["queue"]},
             "worker_pid": os.getpid(),
         }
 

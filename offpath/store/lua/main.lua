@@ -5,6 +5,7 @@ local function reset()
   records.reset()
   events.reset()
   limits.reset()
+  work.reset()
 end
 
 -- Runs one change by itself, so that a fault in it does not stop the ones beside it.

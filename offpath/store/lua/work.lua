@@ -12,7 +12,7 @@
 work.kinds = {}
 
 -- A worker enforces timeouts itself. The deadline here is for one that cannot.
-local DEADLINE_SLACK = 10000
+work.DEADLINE_SLACK = 10000
 local STALE_LIFETIME = 3600000
 
 function work.start(record)
@@ -49,15 +49,38 @@ local function celery_message(record, sent)
     .. '","delivery_info":{"exchange":"","routing_key":"' .. key.queue .. record.queue .. '"}}}'
 end
 
+local room, kept
+
+function work.reset()
+  room, kept = {}, nil
+end
+
 function work.send(record)
   record.work = 'ready'
   records.save(record)
-  redis.call('ZADD', key.ready .. record.queue, now, record.id)
-  redis.call('LPUSH', key.queue .. record.queue, celery_message(record, now))
+  if (room[record.queue] or 0) > 0 then
+    room[record.queue] = room[record.queue] - 1
+    kept[#kept + 1] = record
+  else
+    redis.call('ZADD', key.ready .. record.queue, now, record.id)
+    redis.call('LPUSH', key.queue .. record.queue, celery_message(record, now))
+  end
+end
+
+-- Makes a change, and returns the work that it readied, unsent, as far as `counts` has room for each queue.
+function work.keeping(counts, change, request)
+  room, kept = counts, {}
+  change(request)
+  local ready = {}
+  for _, record in ipairs(kept) do
+    ready[#ready + 1] = record.work == 'ready' and record or nil
+  end
+  work.reset()
+  return ready
 end
 
 -- Returns a popped message to the head of its queue, as old as it was.
-local function put_back(record)
+function work.put_back(record)
   local sent = redis.call('ZSCORE', key.ready .. record.queue, record.id)
   redis.call('RPUSH', key.queue .. record.queue, celery_message(record, sent))
 end
@@ -116,42 +139,6 @@ function work.end_claim(worker, ticket)
     limits.release(ticket)
     return true
   end
-end
-
--- Claims what is ready among `ids`. A repeat, known by its token, gets the same answer.
-function ops.claim(request)
-  local claimed, claims, ready, seen, left = {}, {}, {}, {}, {}
-  for _, id in ipairs(request.ids) do
-    local record = not seen[id] and records.load(id)
-    seen[id] = true
-    local kind = record and work.kinds[record.kind]
-    local is_ready = record and record.work == 'ready' and record.queue == request.queue
-    if is_ready and bytes_read > MOST_BYTES_READ then
-      left[#left + 1] = record
-    elseif is_ready then
-      record.work, record.worker, record.token, record.claimed = 'running', request.worker, request.token, now
-      records.save(record)
-      ready[#ready + 1] = id
-      claims[#claims + 1], claims[#claims + 2] = now + record.timeout + DEADLINE_SLACK, record.ticket
-      limits.started(record.ticket)
-      kind.claimed(record, request)
-    end
-    if record and record.token == request.token and record.worker == request.worker then
-      local payload = kind.payload(record)
-      payload.id, payload.ticket, payload.tenant, payload.task = id, record.ticket, record.tenant, kind.task
-      payload.task_id, payload.label = kind.label(record)
-      claimed[#claimed + 1] = payload
-    end
-  end
-  for position = #left, 1, -1 do
-    put_back(left[position])
-  end
-  if ready[1] then
-    redis.call('ZREM', key.ready .. request.queue, unpack(ready))
-    redis.call('ZADD', key.claims .. request.worker, unpack(claims))
-    redis.call('ZADD', key.workers, now, request.worker) -- Even one taken for dead is watched again.
-  end
-  return claimed
 end
 
 -- With `still_running`, the outcome is a timeout and the code has yet to return: it keeps its slot.
