@@ -3,12 +3,12 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .access import Access
-from .problems import answer_with_problems
+from .problems import EXPECTED, answer_with_problems, as_problem
 from .records import ProblemDocument
 from .routes import batches, calls, console, conversations, deliveries, health, responses, tools, turns
 from .services import Services
@@ -34,6 +34,21 @@ class _Api(FastAPI):
         return document
 
 
+def _with_shortcut(api: ASGIApp) -> ASGIApp:
+    """Takes a new turn straight to its route. FastAPI's layers are a third of what accepting one costs."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != "/v1/turns" or scope["method"] != "POST":
+            return await api(scope, receive, send)
+        try:
+            response = await turns.create_turn(Request(scope, receive))
+        except EXPECTED as error:
+            response = as_problem(error).response()
+        return await response(scope, receive, send)
+
+    return app
+
+
 def create_app(services: Services) -> ASGIApp:
     api = _Api(
         title="Offpath",
@@ -49,7 +64,7 @@ def create_app(services: Services) -> ASGIApp:
     for routes in (turns, calls, conversations, batches, responses, deliveries, tools, health, console):
         api.include_router(routes.router)
     answer_with_problems(api)
-    app = Access(api, services)
+    app = Access(_with_shortcut(api), services)
     if not services.settings.cors_origins:
         return app
     return CORSMiddleware(

@@ -18,7 +18,7 @@ class StoredMessage(NamedTuple):
 
 
 def stored_message(content: Content, settings: Settings, field: str, role: str = "user") -> StoredMessage:
-    parts = [TextPart.model_construct(text=content)] if isinstance(content, str) else content
+    parts = [TextPart(text=content)] if isinstance(content, str) else content
     parts = [part for part in parts if isinstance(part, MediaPart) or part.text.strip()]
     text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
     media = [part for part in parts if isinstance(part, MediaPart)]

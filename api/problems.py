@@ -47,6 +47,9 @@ class Problem(Exception):
         return Response(jsontext.dumps(body | self.members), self.status, self.headers, "application/problem+json")
 
 
+EXPECTED = (Problem, Refused, StoreUnavailable, RequestValidationError, HTTPException, ClientDisconnect)
+
+
 def invalid(faults: Iterable[tuple[str, str]], code: str = "invalid_request") -> Problem:
     """Each fault is a field, or "" for the whole request, and what is wrong with it."""
     shown = [(one_line(field, 100), one_line(cause, 400)) for field, cause in list(faults)[:MOST_FAULTS_LISTED]]
@@ -89,13 +92,5 @@ def answer_with_problems(app: FastAPI) -> None:
     async def answer(_: Request, error: Exception) -> Response:
         return as_problem(error).response()
 
-    for kind in (
-        Problem,
-        Refused,
-        StoreUnavailable,
-        RequestValidationError,
-        HTTPException,
-        ClientDisconnect,
-        Exception,
-    ):
+    for kind in (*EXPECTED, Exception):
         app.add_exception_handler(kind, answer)

@@ -40,6 +40,10 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._services = services
 
+    async def main_loop(self) -> None:
+        while not await self.on_tick(0):  # Uvicorn's ten ticks a second are a third of what an idle stack costs.
+            await asyncio.sleep(0.5)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._services.watcher.close()  # Streams and long polls end now, and their clients go to another process.
         await super().shutdown(sockets)

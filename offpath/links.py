@@ -1,6 +1,7 @@
 """Signed tokens that stand in for an API key: one for a turn's end user, one for a deferred call's result."""
 
 import base64
+import hashlib
 import hmac
 import time
 from typing import NamedTuple
@@ -44,4 +45,6 @@ class Links:
         return f"{claims}~{self._sign(claims)}"
 
     def _sign(self, claims: str) -> str:
-        return base64.urlsafe_b64encode(hmac.digest(self._key, claims.encode(), "sha256")[:18]).decode()
+        return base64.urlsafe_b64encode(
+            hashlib.blake2b(claims.encode(), key=self._key, digest_size=18).digest()
+        ).decode()

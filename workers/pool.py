@@ -140,7 +140,7 @@ class Pool:
                 room[name] = count
         try:
             history_bytes = worker.settings.history_bytes
-            followers = await self._work.finish_and_take(worker.id, claim["ticket"], outcome, room, history_bytes)
+            followers = await self._work.finish(worker.id, claim["ticket"], outcome, room, history_bytes)
         finally:
             for name, count in room.items():
                 self._queues[name].release(count)

@@ -123,10 +123,7 @@ class Work:
         request = {"worker": worker, "token": token, "queue": queue, "ids": ids, "history_bytes": history_bytes}
         return self._ask("claim", request)
 
-    def finish(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
-        return self._ask("finish", {"worker": worker, "ticket": ticket, "outcome": outcome})
-
-    def finish_and_take(
+    def finish(
         self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, int], history_bytes: int
     ) -> "asyncio.Future[list[Claim]]":
         """Finish, and claim the work that follows, as far as `room` has slots for it by queue."""

@@ -80,7 +80,7 @@ class Bench:
 
     async def finish(self, claim, status="succeeded", delay=0):
         told = {"result": b"1"} if status == "succeeded" else {"error": ERROR, "delay": delay}
-        await self.store.work.finish("w", claim["ticket"], {"status": status, **told})
+        await self.store.work.finish("w", claim["ticket"], {"status": status, **told}, {}, 0)
 
     async def work(self, slots):
         """Fill the slots once, and succeed. Returns the batch of each call."""

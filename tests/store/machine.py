@@ -19,7 +19,7 @@ from offpath.testing import Ask, Say
 from tests.harness.client import ENDINGS
 from tests.models.support import FIND
 
-from .driver import FAR, LIMITS, QUEUES, TENANT, Driver, user_entry
+from .driver import FAR, HISTORY_BYTES, LIMITS, QUEUES, TENANT, Driver, user_entry
 
 CONVERSATIONS = ("first", "second")
 WORKERS = ("one", "two")
@@ -142,7 +142,10 @@ class Conversations(RuleBasedStateMachine):
     @action(5, pick=PICKS, queue=QUEUES[:3], most=(1, 4))
     def claim(self, pick, queue, most):
         worker = WORKERS[pick % 2]
-        for claim in self.store.claim(worker, queue, most):
+        self._hold(worker, self.store.claim(worker, queue, most))
+
+    def _hold(self, worker, claims):
+        for claim in claims:
             self.held.append(claim | {"worker": worker, "counted": True})
             self.newest_tickets[claim["id"]] = claim["ticket"]
             if claim["task"] == "offpath.step":
@@ -162,7 +165,10 @@ class Conversations(RuleBasedStateMachine):
     def _finish(self, claim, outcome):
         superseded = claim["ticket"] != self.newest_tickets[claim["id"]]
         before = superseded and self._read()
-        self.run(self.store.work.finish(claim["worker"], claim["ticket"], outcome))
+        room = dict.fromkeys(QUEUES, next(self.store.numbers) % 3)
+        followers = self.run(self.store.work.finish(claim["worker"], claim["ticket"], outcome, room, HISTORY_BYTES))
+        self._hold(claim["worker"], followers)
+        self.reached["taken at a finish"] += len(followers)
         assert not superseded or self._read() == before, "a superseded claim changed a record"
         self.reached["superseded"] += superseded
 

@@ -10,6 +10,7 @@ EXAMPLES = int(os.environ.get("OFFPATH_TEST_EXAMPLES", 30))
 SITUATIONS = (
     "approve", "edit", "deny", "result", "conflict", "expired", "cancelled", "interrupted", "worker_lost",
     "turn_timeout", "late outcome", "back in line", "merged", "trimmed", "conversation_busy", "superseded",
+    "taken at a finish",
 )  # fmt: skip
 
 
