@@ -1,13 +1,12 @@
 -- What stands before new work: room in Redis, idempotency keys and each tenant's request rate.
 
 local USABLE_MEMORY = 0.8 -- The rest is for accepted work to finish in.
-local AMPLE_MEMORY = 1024 ^ 3 -- With this much free, it is measured less often.
 local ONCE_LIFETIME = 60000
 local memory = { checked = 0, free = 0 }
 
 -- Scripts may write past maxmemory, so that accepted work always finishes. New work is refused here instead.
 function intake.has_memory_for(bytes)
-  if now - memory.checked > (memory.free > AMPLE_MEMORY and 1000 or 100) or now < memory.checked then
+  if now - memory.checked > 100 or now < memory.checked then
     local info = redis.call('INFO', 'memory')
     local function figure(name)
       return tonumber(info:match('\n' .. name .. ':(%d+)')) or 0
