@@ -4,7 +4,6 @@ import base64
 import os
 import time
 from functools import partial
-from statistics import median
 
 from .bench import Rows, megabytes, ms, open_bench, order
 
@@ -12,20 +11,18 @@ from .bench import Rows, megabytes, ms, open_bench, order
 async def calls() -> Rows:
     async with open_bench() as bench:
         for count in (1, 10, 100):
-            yield f"{count} parallel calls", await bench.profile_turn(order(calls=count), 6000 // (count + 3))
+            yield f"Calls in one step: {count}", await bench.profile_turn(order(calls=count), 6000 // (count + 3))
 
 
 async def conversation() -> Rows:
     async with open_bench() as bench:
-        await bench.alone(partial(bench.turn, order()))
-        spans: dict[int, list[float]] = {1: [], 20: [], 200: [], 1000: []}
-        for name in "abc":
-            for number in range(1, 1001):
-                started = time.perf_counter()
-                await bench.turn(order(), conversation_id=name)
-                spans.get(number, []).append(time.perf_counter() - started)
-        for number, samples in spans.items():
-            yield f"Turn {number:,} of a conversation", ms(median(samples))
+        turn, length = partial(bench.turn, order(), conversation_id="a"), 0
+        yield "Turn 1 of a conversation", ms(await bench.alone(partial(bench.turn, order()), 19))
+        for last in (20, 200, 1000):
+            for _ in range(last - 20 - length):
+                await turn()
+            yield f"The 19 turns up to turn {last:,}", ms(await bench.alone(turn, 19))
+            length = last
         page = partial(bench.ask, "GET", "/v1/conversations/a?after=900")
         yield "Reading 50 of its 1,000 turns", ms(await bench.alone(page))
         started = time.perf_counter()

@@ -51,7 +51,9 @@ def returned(value: Any, max_bytes: int) -> Outcome:
         result = jsontext.dumps(value)
         if len(result) > max_bytes:
             return too_large(max_bytes)
-        plain = jsontext.loads_bounded(result)
+        if jsontext.too_deep(result):
+            raise ValueError(f"it nests deeper than {jsontext.MAX_DEPTH} levels")
+        plain = jsontext.loads(result) if result.startswith(b'{"error":') else None
     except BaseException as error:  # Serialisers are the tool's code too.
         told = "The tool ran, but its result could not be stored as JSON"
         return failure("invalid_result", f"{told}: {message_of(error)}", told + ".")
