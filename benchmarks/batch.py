@@ -88,7 +88,9 @@ class Bench:
 
     def longest_command_ms(self) -> float:
         """Since this was last asked. It is time on the clock, so it includes any wait for a core."""
-        longest = max((entry["duration"] for entry in self.redis.slowlog_get(-1)), default=0)
+        # Clearing a long log is slow too, and is this benchmark's own doing.
+        entries = [entry for entry in self.redis.slowlog_get(-1) if not entry["command"].startswith(b"SLOWLOG")]
+        longest = max((entry["duration"] for entry in entries), default=0)
         self.redis.slowlog_reset()
         return float(longest) / 1000
 
