@@ -256,9 +256,11 @@ def test_a_pause_keeps_a_retrys_back_off(drive):
 def test_a_batch_pauses_before_its_results_fill_redis(drive):
     async def scenario(bench):
         batch_id = await bench.start(rows(1000))
+        while bench.raw.llen(f"offpath:queue:{QUEUE}") < 2:
+            await bench.sweep()
         bench.raw.config_set("maxmemory", bench.raw.info("memory")["used_memory"])
         await asyncio.sleep(0.11)  # The store trusts its last reading for 100 ms.
-        await bench.work(10)
+        assert len(await bench.claim(10)) == 1  # Starting it pauses the batch, which withdraws the other.
         assert (await bench.read(batch_id))["pause_reason"] == "store_full"
         with pytest.raises(Refused, match="store_full"):
             await bench.start(rows(1))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
@@ -30,7 +31,12 @@ def server(tmp_path):
     process = Process(argv, os.environ, tmp_path / "redis.log")
     with redis.Redis.from_url(url) as client:
         client.url = url
-        wait_until(lambda: os.path.exists(url.removeprefix("unix://")))
+
+        def answers():
+            with suppress(redis.ConnectionError):
+                return client.ping()
+
+        wait_until(answers, "Redis")
         yield client
     process.kill()
 

@@ -1,21 +1,27 @@
 -- Giving ready work to a worker: after it has popped a message, or in answer to the finish that made the work ready.
 -- A repeat of either, known by its token, gets the same answer.
 
--- Claims those of `ready` that fit in this round trip, and passes the rest to `leave`.
-local function claim_all(ready, request, token, leave)
+local function claimed_by(record, request, token)
+  return record.token == token and record.worker == request.worker
+end
+
+-- Claims the `candidates` that are ready, and passes those that do not fit in this round trip to `leave`. Each is
+-- judged as its turn comes, since claiming one can withdraw the next.
+local function claim_all(candidates, request, token, leave)
   local payloads, deadlines = {}, {}
-  for _, record in ipairs(ready) do
-    if bytes_read > MOST_BYTES_READ and record.work == 'ready' then
+  for _, record in ipairs(candidates) do
+    local kind = work.kinds[record.kind]
+    local is_ready = record.work == 'ready' and record.queue == (request.queue or record.queue)
+    if is_ready and bytes_read > MOST_BYTES_READ then
       leave(record)
-    else
-      local kind = work.kinds[record.kind]
-      if record.work == 'ready' then
-        record.work, record.worker, record.token, record.claimed = 'running', request.worker, token, now
-        records.save(record)
-        deadlines[#deadlines + 1], deadlines[#deadlines + 2] = now + record.timeout + work.DEADLINE_SLACK, record.ticket
-        limits.started(record.ticket)
-        kind.claimed(record, request)
-      end
+    elseif is_ready then
+      record.work, record.worker, record.token, record.claimed = 'running', request.worker, token, now
+      records.save(record)
+      deadlines[#deadlines + 1], deadlines[#deadlines + 2] = now + record.timeout + work.DEADLINE_SLACK, record.ticket
+      limits.started(record.ticket)
+      kind.claimed(record, request)
+    end
+    if claimed_by(record, request, token) then
       local payload = kind.payload(record)
       payload.id, payload.ticket, payload.tenant, payload.task = record.id, record.ticket, record.tenant, kind.task
       payload.queue, payload.task_id, payload.label = record.queue, kind.label(record)
@@ -29,19 +35,11 @@ local function claim_all(ready, request, token, leave)
   return payloads
 end
 
-local function claimed_before(record, request, token)
-  return record.token == token and record.worker == request.worker
-end
-
 function ops.claim(request)
   local found, seen, left, ids = {}, {}, {}, {}
   for _, id in ipairs(request.ids) do
-    local record = not seen[id] and records.load(id)
+    found[#found + 1] = not seen[id] and records.load(id) or nil
     seen[id] = true
-    if record and (record.work == 'ready' and record.queue == request.queue
-      or claimed_before(record, request, request.token)) then
-      found[#found + 1] = record
-    end
   end
   local payloads = claim_all(found, request, request.token, function(record) table.insert(left, 1, record) end)
   for _, record in ipairs(left) do
@@ -72,7 +70,7 @@ function ops.finish_and_take(request)
     ops.finish(request)
     for id in (records.get({ id = request.ticket:match('^%S+') }, 'followers') or ''):gmatch('%S+') do
       local follower = records.load(id)
-      followers[#followers + 1] = follower and claimed_before(follower, request, request.ticket) and follower or nil
+      followers[#followers + 1] = follower and claimed_by(follower, request, request.ticket) and follower or nil
     end
   end
   return claim_all(followers, request, request.ticket, work.send)
