@@ -26,7 +26,7 @@ from offpath.settings import Settings
 from offpath.stack.redis_server import server_command
 
 from .batch_tools import total_of
-from .contestants import CELERY_POOLS
+from .contestants import CELERY_POOLS, start_celery_redis
 from .harness import BenchmarkError, Rig, Stack, offpath_stack, open_rig, open_stack
 from .harness.chart import figure
 from .harness.stack import CHECKOUT, DISK
@@ -160,11 +160,7 @@ async def measure_size(options: Namespace, rows: int) -> Figures:
 
 async def measure_celery(options: Namespace) -> Figures:
     async with open_stack({"PEER_PREFETCH": str(options.celery_prefetch)}, options.disk) as stack:
-        argv, url = server_command(stack.folder)
-        socket = Path(url.removeprefix("unix://"))
-        stack.spawn(*argv)
-        await stack.wait_until("Redis", socket.exists)
-        stack.env["PEER_STORE_URL"] = f"redis+socket://{socket}"
+        await start_celery_redis(stack)
         pool, module = options.celery_pool, "benchmarks.peers.celery_group"
         stack.spawn(
             *(sys.executable, "-m", "celery", f"--app={module}:app", "worker", "--without-mingle", "--without-gossip"),

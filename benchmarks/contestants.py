@@ -32,14 +32,18 @@ async def dbos(rig: Rig, options: Namespace) -> AsyncIterator[Stack]:
         yield stack
 
 
+async def start_celery_redis(stack: Stack) -> None:
+    argv, url = server_command(stack.folder)
+    socket = Path(url.removeprefix("unix://"))
+    stack.spawn(*argv)
+    await stack.wait_until("Redis", socket.exists)
+    stack.env["PEER_STORE_URL"] = f"redis+socket://{socket}"
+
+
 @asynccontextmanager
 async def celery(rig: Rig, options: Namespace) -> AsyncIterator[Stack]:
     async with open_stack(rig.env, options.disk) as stack:
-        argv, url = server_command(stack.folder)
-        socket = Path(url.removeprefix("unix://"))
-        stack.spawn(*argv)
-        await stack.wait_until("Redis", socket.exists)
-        stack.env["PEER_STORE_URL"] = f"redis+socket://{socket}"
+        await start_celery_redis(stack)
         concurrency = options.celery_concurrency or CELERY_POOLS[options.celery_pool]
         for number in range(options.workers or options.celery_workers):
             stack.spawn(

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from offpath.stack.ports import free_port
 
 from .errors import BenchmarkError
 from .rig import Rig
@@ -48,7 +49,7 @@ class Stack:
 
     async def spawn_api(self, *argv: object) -> None:
         """Run `argv --port N` and wait until it is ready. Several APIs take requests in turn."""
-        client = Client(_free_port())
+        client = Client(free_port(HOST))
         self.clients.append(client)
         self.spawn(*argv, "--port", client.port)
         async for _ in self._polling("the API"):
@@ -153,8 +154,3 @@ def _role(process: psutil.Process) -> str:
         return "store"
     roles = {"worker": "worker", "api": "api", "uvicorn": "api", "flower": "flower", "up": "parent"}
     return next((roles[word] for word in process.cmdline() if word in roles), "other")
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
