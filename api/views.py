@@ -43,7 +43,7 @@ def turn_view(request: Request, turn_json: str) -> str:
 
 
 def call_view(request: Request, call_json: str) -> str:
-    return jsontext.dumps(_visitor_call(jsontext.loads(call_json))).decode() if caller_of(request).token else call_json
+    return jsontext.dumps(_visitor_call(jsontext.loads(call_json))).decode() if by_link(request) else call_json
 
 
 def event_view(request: Request, kind: str, event_json: str) -> str:

@@ -64,7 +64,8 @@ class Planner:
             context = self._context(number)
             await self._worker.toolbox.screen(name, validated, context)
         except Rejected as rejection:
-            plan.setdefault("signature", fingerprint([name, arguments]))
+            if "signature" not in plan:
+                plan["signature"] = fingerprint([name, arguments])
             return plan | {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
         return plan | self._dispatch(tool, validated, context)
 

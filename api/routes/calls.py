@@ -10,9 +10,9 @@ from ..bodies import body_schema, json_response, read_body
 from ..problems import invalid
 from ..records import Call
 from ..requests import Approval, CallResult, Denial
-from ..services import caller_of, services_of
+from ..services import services_of
 from ..settling import address_of, give_result
-from ..views import call_view
+from ..views import by_link, call_view
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 
@@ -55,7 +55,7 @@ async def _check_edit(request: Request, call_id: str, arguments: dict[str, objec
     services = services_of(request)
     call = jsontext.loads(await services.store.turns.read_call(address_of(request, call_id)))
     tool = services.toolbox.tools.get(call["name"])
-    may_edit = call["approver"] == "user" or not caller_of(request).token
+    may_edit = call["approver"] == "user" or not by_link(request)
     if tool and may_edit and call["status"] == "needs_approval":  # Or the store has the better answer.
         try:
             return fingerprint([tool.name, tool.validate(arguments)])

@@ -12,11 +12,16 @@ from ..following import follow_events, wait_for_turn
 from ..records import Turn, TurnPage
 from ..requests import Before, Limit, TurnRequest, TurnStatus
 from ..services import caller_of, services_of
+from ..targets import MAX_IDEMPOTENCY_KEY_CHARS
 from ..views import by_link, event_view, id_of, turn_view
 
 LONGEST_WAIT = 300
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
-IDEMPOTENCY_KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255}}
+IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "schema": {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY_CHARS},
+}
 
 Position = Annotated[int | None, Query(ge=0, lt=2**31)]
 
