@@ -5,8 +5,8 @@ from fastapi import Request
 from offpath import jsontext
 from offpath.ids import fingerprint
 from offpath.settings import Settings
+from offpath.store.calls import CallOutcome
 from offpath.store.turns import CallAddress
-from offpath.store.work import CallOutcome
 from offpath.toolkit import told_result
 
 from .problems import Problem

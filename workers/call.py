@@ -5,7 +5,8 @@ import threading
 from functools import partial
 
 from offpath import jsontext
-from offpath.store.work import CallClaim, CallOutcome, Work, milliseconds
+from offpath.store.calls import CallClaim, CallOutcome
+from offpath.store.work import Work, milliseconds
 from offpath.toolkit import Context, Outcome, Rejected, Tool, told_result
 
 from .backoff import retry_delay

@@ -11,7 +11,8 @@ from offpath.links import Links
 from offpath.models.base import Model
 from offpath.settings import Settings
 from offpath.store import Store
-from offpath.store.work import Claim, Outcome
+from offpath.store.claims import Claim
+from offpath.store.work import Outcome
 from offpath.toolkit import Context, Runner, Toolbox
 from offpath.webhooks.sender import Sender
 

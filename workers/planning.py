@@ -9,7 +9,9 @@ from offpath import jsontext
 from offpath.history import RequestedCall
 from offpath.ids import fingerprint
 from offpath.routing import call_queue
-from offpath.store.work import CallPlan, StepClaim, milliseconds
+from offpath.store.calls import CallPlan
+from offpath.store.steps import StepClaim
+from offpath.store.work import milliseconds
 from offpath.toolkit import ClientTool, Context, Rejected, Tool, ungrounded, ungrounded_error
 
 from .job import Worker, error_json

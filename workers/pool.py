@@ -10,8 +10,9 @@ from typing import Any
 
 from offpath.logs import log_ids
 from offpath.store.channel import StoreFault
+from offpath.store.claims import Claim
 from offpath.store.lists import QueueReader
-from offpath.store.work import Claim, Outcome
+from offpath.store.work import Outcome
 
 from .celery_parts.events import TaskEvents
 from .celery_parts.tasks import TaskRunner

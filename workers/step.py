@@ -5,7 +5,8 @@ import logging
 
 from offpath import jsontext
 from offpath.models.base import ModelError, Prompt, Reply
-from offpath.store.work import StepClaim, StepOutcome, Work
+from offpath.store.steps import StepClaim, StepOutcome
+from offpath.store.work import Work
 from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
 
 from .backoff import retry_delay

@@ -12,7 +12,7 @@ from offpath.ids import fingerprint
 from offpath.responses import client_calls, response_id
 from offpath.settings import Settings
 from offpath.store import Refused
-from offpath.store.work import CallOutcome
+from offpath.store.calls import CallOutcome
 
 from ..accepting import Framing, accept_turn, turn_options
 from ..problems import Problem, invalid

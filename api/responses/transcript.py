@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from offpath import jsontext
 from offpath.history import ModelEntry, RequestedCall, ResultsEntry
 from offpath.settings import Settings
-from offpath.store.work import CallOutcome
+from offpath.store.calls import CallOutcome
 
 from ..messages import stored_message
 from ..problems import Problem, invalid

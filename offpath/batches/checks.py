@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from offpath import jsontext
 from offpath.routing import call_queue
 from offpath.store.batches import Row
-from offpath.store.work import CallPlan, milliseconds
+from offpath.store.calls import CallPlan
+from offpath.store.work import milliseconds
 from offpath.toolkit import Context, Rejected, Tool, Toolbox
 from offpath.toolkit.text import one_line
 

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from offpath import jsontext
+from offpath.store.calls import CallPlan
 from offpath.store.channel import Channel
 from offpath.store.turns import Webhook
-from offpath.store.work import CallPlan, milliseconds
+from offpath.store.work import milliseconds
 
 UPLOAD_LEASE = 60.0  # Seconds without a new part, after which an upload is taken for abandoned.
 _NEVER_RAN = '{"code":"cancelled","message":"Cancelled before it ran."}'

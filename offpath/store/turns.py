@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel, Refused
-from offpath.store.work import CallOutcome
 
 
 class Page(NamedTuple):

@@ -2,49 +2,17 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, TypedDict
 
 from offpath import jsontext
+from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel
+from offpath.store.claims import Claim
+from offpath.store.steps import StepOutcome
 
 
 def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
-
-
-class Claim(TypedDict):
-    id: str
-    ticket: str  # The right to change the record, until the store gives it to another.
-    tenant: str
-    queue: str
-    task: str  # The Celery task that runs it,
-    task_id: str
-    label: str  # and the name that Flower shows.
-
-
-class StepClaim(Claim):
-    conversation: str
-    step: int
-    calls: int  # Requested so far in this turn.
-    retried: int
-    options: str
-    context: str
-    failures: str  # "signature:status:step" for each call that did not succeed, separated by spaces.
-    history: list[str]
-    window: int  # How many older entries are left out of `history`.
-
-
-class CallClaim(Claim):
-    name: str
-    arguments: str
-    attempt: int
-    retried: int
-    isolate: bool
-    screen: bool  # No step has shown these arguments to the before_call hooks.
-    context: str
-    turn: NotRequired[str]
-    conversation: NotRequired[str]
-    batch: NotRequired[str]
 
 
 class DeliveryClaim(Claim):
@@ -54,45 +22,6 @@ class DeliveryClaim(Claim):
     tried: int
     data: str
     target: str
-
-
-class CallPlan(TypedDict, total=False):
-    """A checked request, and how the store is to treat it."""
-
-    name: str
-    label: str  # For metrics: never a name that a model or a client made up.
-    arguments: bytes
-    signature: str
-    status: Literal["queued", "needs_approval", "needs_result", "rejected"]
-    error: bytes
-    queue: str
-    timeout: int
-    idempotent: bool
-    status_text: str | None
-    wait: int
-    approver: str
-    client: bool
-
-
-class StepOutcome(TypedDict, total=False):
-    status: Literal["answered", "requested", "retry", "failed"]
-    usage: tuple[int, int]
-    entry: bytes
-    answer: bytes
-    calls: list[CallPlan]
-    error: bytes
-    delay: int
-    input_at_fault: bool
-    results_at_fault: bool
-    too_long: bool
-
-
-class CallOutcome(TypedDict, total=False):
-    status: Literal["succeeded", "failed", "rejected", "interrupted", "retry", "deferred"]
-    result: bytes
-    error: bytes
-    told: bytes | None  # What the model sees instead of the result or the error.
-    delay: int
 
 
 class DeliveryOutcome(TypedDict):

@@ -12,7 +12,7 @@ from celery.app.trace import build_tracer
 from celery.worker import state
 from greenlet import getcurrent, greenlet
 
-from offpath.store.work import Claim
+from offpath.store.claims import Claim
 
 T = TypeVar("T")
 MOST_IDLE_GREENLETS = 1000  # Making one costs more than a whole instant call.
