@@ -91,7 +91,10 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
     async with _open(settings, toolbox, routing.DEFAULT_GROUP in groups) as worker:
         app = make_app(settings)
         events = TaskEvents(app, worker.id)
-        pool = Pool(worker, slots, handlers, TaskRunner(app, worker.id, list(HANDLERS)), events)
+        tasks = TaskRunner(app, worker.id, ["offpath.call"])
+        call = handlers["offpath.call"]
+        handlers["offpath.call"] = lambda worker, job: tasks.run(job.claim, call(worker, job))
+        pool = Pool(worker, slots, handlers, events)
         node = Node(app, worker, pool.jobs, slots)
         heartbeat, wake, signals = Heartbeat(worker, pool), asyncio.Event(), asyncio.Queue[None]()
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,4 +1,4 @@
-"""Takes work from the queues as slots are free, runs each piece as a Celery task, and records how it ended."""
+"""Takes work from the queues as slots are free, runs each piece, and records how it ended."""
 
 import asyncio
 import itertools
@@ -15,7 +15,6 @@ from offpath.store.lists import QueueReader
 from offpath.store.work import Outcome
 
 from .celery_parts.events import TaskEvents
-from .celery_parts.tasks import TaskRunner
 from .job import Handler, Job, Worker
 
 log = logging.getLogger("offpath.worker")
@@ -41,7 +40,6 @@ class Pool:
         worker: Worker,
         slots: Mapping[str, int],
         handlers: Mapping[str, Handler],
-        tasks: TaskRunner,
         events: TaskEvents,
     ) -> None:
         self.jobs: dict[str, Job[Any]] = {}  # By ticket.
@@ -49,7 +47,6 @@ class Pool:
         self._work = worker.store.work
         self._queues = {name: _Queue(worker.store.url, name, count) for name, count in slots.items()}
         self._handlers = handlers
-        self._tasks = tasks
         self._events = events
         self._tokens = itertools.count(1)
         self._running: set[asyncio.Task[None]] = set()
@@ -112,7 +109,7 @@ class Pool:
         outcome: Outcome | None = None
         try:
             if not job.stopped:
-                outcome = await self._tasks.run(claim, self._handlers[claim["task"]](self._worker, job))
+                outcome = await self._handlers[claim["task"]](self._worker, job)
         except asyncio.CancelledError:
             if not job.stopped:
                 log.error("%s was cancelled by other code", claim["label"])

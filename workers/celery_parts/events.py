@@ -10,6 +10,7 @@ from typing import Any
 from celery import Celery
 from celery.events.event import get_exchange
 from celery.utils.time import utcoffset
+from celery.worker import state
 from kombu import Producer
 
 from offpath import jsontext
@@ -39,6 +40,8 @@ class TaskEvents:
     def started(self, job: Job[Any]) -> None:
         claim, when = job.claim, job.started
         uuid = claim["task_id"]
+        state.total_count[claim["label"]] += 1
+        state.all_total_count[0] += 1
         self.add({"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["label"]})
         self._buffer.append({"type": "task-started", "uuid": uuid, "timestamp": when})
 

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from celery import Celery
 from celery.app.trace import build_tracer
-from celery.worker import state
 from greenlet import getcurrent, greenlet
 
 from offpath.store.claims import Claim
@@ -39,8 +38,6 @@ class TaskRunner:
         request = {"id": claim["task_id"], "shadow": claim["label"], "hostname": self._hostname}
         tracing = self._idle.pop() if self._idle else greenlet(_trace_tasks)
         tracing.gr_context = getcurrent().gr_context  # What a signal handler sets, the coroutine sees.
-        state.total_count[claim["label"]] += 1
-        state.all_total_count[0] += 1
         tracing.switch(self._tracers[claim["task"]], (claim["task_id"], (claim["id"],), {}, request))
         try:
             return await work
