@@ -15,6 +15,7 @@ _COUNTERS = {
     "tokens": ("offpath_tokens", ["direction"], "Tokens that the model counted."),
     "retries": ("offpath_call_retries", ["tool"], "Attempts that were followed by another."),
     "recoveries": ("offpath_recoveries", ["kind", "cause"], "Work taken back from a worker, or sent again."),
+    "tool_faults": ("offpath_tool_faults", ["tool", "fault"], "Stalls, crashes and hangs of the tools' processes."),
     "batches": ("offpath_batches", ["status"], "Batches that reached a status."),
     "store_faults": ("offpath_store_faults", [], "Store operations that failed, which is a fault in Offpath."),
 }

@@ -86,11 +86,12 @@ class Settings(BaseSettings):
     batch_retention: PositiveFloat = 7 * DAY
 
     async_slots: PositiveInt = 10_000
-    thread_slots: PositiveInt = 1_000
+    thread_slots: PositiveInt = 32
     process_slots: PositiveInt = 4
     step_slots: PositiveInt = 1_000
+    step_bytes: PositiveInt = 64 * MEGABYTE
     delivery_slots: PositiveInt = 2_000
-    shutdown_grace: float = Field(30, ge=0)
+    shutdown_grace: float | None = Field(None, ge=0)
     stuck_timeout: PositiveFloat = 120
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"

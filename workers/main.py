@@ -108,7 +108,11 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         log.debug("Worker %s is ready", worker.id)
 
         await _first_of(signals.get(), _failure_of([*duties, *intakes]))
-        await _first_of(pool.drain(), signals.get(), asyncio.sleep(settings.shutdown_grace))
+        await _first_of(
+            pool.drain(),
+            signals.get(),
+            asyncio.sleep(30 if settings.shutdown_grace is None else settings.shutdown_grace),
+        )
         for job in list(pool.jobs.values()):
             job.stop()
         await _first_of(pool.wait_for_jobs(), asyncio.sleep(LAST_WORDS_SECONDS))

@@ -32,7 +32,7 @@ class Child:
     janitor: Janitor
     take_fault: Callable[[], str]
     """What the process said was wrong, once it has exited with status 1."""
-    grace: float
+    grace: float | None
     rank: int = 0
     niceness: int = 0
     keep_fds: tuple[int, ...] = ()

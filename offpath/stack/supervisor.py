@@ -154,7 +154,7 @@ class Stack:
             # -P: a file in the working directory must not shadow a library.
             argv = [sys.executable, "-P", "-m", "offpath", *arguments]
             own_env = env | {FAULT_FILE_VARIABLE: str(fault_file)}
-            grace = settings.shutdown_grace + EXIT_SECONDS
+            grace = None if settings.shutdown_grace is None else settings.shutdown_grace + EXIT_SECONDS
             return Child(name, argv, own_env, janitor, lambda: _take(fault_file), grace, niceness=niceness)
 
         tools = [f"--tools={spec}" for spec in settings.tools] + [f"--mcp={file}" for file in settings.mcp]

@@ -143,6 +143,10 @@ function kind.label(call)
   return call.id, 'tool.' .. call.name
 end
 
+function kind.runs_once(call)
+  return not call.idempotent
+end
+
 function kind.claimed(call)
   call.attempts = call.attempts + 1
   move(call, 'running')
