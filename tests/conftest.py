@@ -5,14 +5,18 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.programs", "tests.faults.servers")
 
 from tests.harness import Cluster, Receiver  # noqa: E402
+from tests.programs import BARE_PATH  # noqa: E402
+
+pytest_plugins = ["tests.programs"]
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+def shared_cluster(tmp_path_factory, pytestconfig):
+    env = {"PATH": pytestconfig.stash[BARE_PATH]}  # Whichever test starts it.
+    with Cluster(tmp_path_factory.mktemp("cluster"), env=env) as cluster:
         yield cluster
 
 

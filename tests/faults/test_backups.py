@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from offpath.testing import Say
 from tests.harness import wait_until
 
@@ -17,6 +19,7 @@ def documented(beginning):
     return re.search(rf"```sh\n({beginning}.*?)```", page, re.DOTALL)[1]
 
 
+@pytest.mark.needs("redis-cli")
 def test_a_live_snapshot_and_a_copy_of_the_folder_each_restore_finished_and_waiting_work(start_cluster, tmp_path):
     cluster = start_cluster()
     api, worker, data = cluster.api, cluster.workers[0], cluster.folder / "redis"

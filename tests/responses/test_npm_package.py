@@ -4,12 +4,16 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pytest
+
 from offpath.testing import Ask, Say
 from tests.harness.cluster import WEBHOOK_SECRET
 
 from .support import LOCATE
 
 PACKAGE = "openai@~7.83.0"
+
+pytestmark = pytest.mark.needs("node", "npm")
 
 
 def run(folder, *argv):
