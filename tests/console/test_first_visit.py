@@ -1,9 +1,12 @@
+import pytest
 from playwright.sync_api import expect
 
 from offpath.testing import demo_rules
 from tests.harness import Api
 
 from .conftest import Console
+
+pytestmark = pytest.mark.needs("chromium|google-chrome")
 
 FLOWER_URL = "https://flower.example/offpath"
 

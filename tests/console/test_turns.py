@@ -1,8 +1,11 @@
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from offpath.testing import Ask, Fail, Say
+
+pytestmark = pytest.mark.needs("chromium|google-chrome")
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 

@@ -68,6 +68,7 @@ def test_an_example_prints_what_its_page_shows(stack, heading, monkeypatch, caps
     assert not any(script.replies for script in scripts)
 
 
+@pytest.mark.needs("chromium|google-chrome")
 def test_the_browser_example_shows_progress_and_drops_a_false_start(stack):
     release = threading.Event()
     message, _ = stack.script(

@@ -135,6 +135,7 @@ def test_each_network_fault_is_named():
     assert uvloop.run(closed_port()) == Attempt(False, error="could not connect")
 
 
+@pytest.mark.needs("openssl")
 def test_an_untrusted_certificate_gets_no_message(tmp_path):
     pem = tmp_path / "self-signed.pem"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=hooks.test"
