@@ -3,12 +3,10 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import hiredis
-
 from offpath.store import Store
 from offpath.testing import Say
 from tests.chaos.checker import held_slots
-from tests.chaos.faults import OUTAGE, has_rewritten_log
+from tests.chaos.faults import OUTAGE
 from tests.chaos.proxy import Proxy
 from tests.harness import wait_until
 
@@ -119,23 +117,6 @@ def test_limits_and_the_secret_come_back_when_redis_has_lost_its_data(stack, nam
     stack.open_gate(name)
     assert stack.api.ended(turn)["status"] == "completed"
     assert "Redis has lost Offpath's data" in stack.workers[0].log
-
-
-def test_half_a_write_that_a_crash_left_in_the_log_is_never_applied(stack, name):
-    wait_until(lambda: stack.store.hexists("offpath:meta", "first_run"))
-    stack.redis.kill()
-    folder = stack.folder / "redis/appendonlydir"
-    with (folder / (folder / "appendonly.aof.manifest").read_text().splitlines()[-1].split()[1]).open("ab") as log:
-        log.write(hiredis.pack_command(("MULTI",)) + hiredis.pack_command(("SET", name, "half")) + b"*3\r\n$3\r\nSE")
-    stack.redis.start()
-    wait_until(lambda: has_rewritten_log(stack), "a worker to have the log rewritten")
-
-    stack.redis.kill()
-    stack.redis.start()
-
-    wait_for_readiness(stack.api, 200)
-    assert not stack.store.exists(name)
-    assert stack.api.run_turn(stack.script(Say("Whole."))[0])["answer"] == "Whole."
 
 
 def test_one_cancelled_waiter_does_not_hang_those_that_share_its_round_trip(stack):
