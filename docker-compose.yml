@@ -10,7 +10,7 @@ x-offpath: &offpath
   security_opt: ["no-new-privileges:true"]
   ulimits:
     nofile: 65536
-  depends_on:
+  depends_on:  # Compose stops services in the reverse order, so Redis outlives the workers.
     redis:
       condition: service_healthy
 
@@ -32,17 +32,20 @@ x-probe: &probe
 
 services:
   redis:
-    image: redis:7-alpine
+    # Redis and earlier Valkeys can apply half a transaction after a crash.
+    image: valkey/valkey:9.1.2-alpine
     restart: unless-stopped
-    command: [redis-server, --port, "6379", --dir, /data, --requirepass, "${REDIS_PASSWORD:?set it in .env}",
-              --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, ""]
+    # With the last two options, it reads a volume that Redis 7.4 wrote, and writes one that Redis can read.
+    command: [valkey-server, --port, "6379", --dir, /data, --requirepass, "${REDIS_PASSWORD:?set it in .env}",
+              --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, "",
+              --rdb-version-check, relaxed, --aof-use-rdb-preamble, "no"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
     volumes:
       - redis:/data
     healthcheck:
       <<: *probe
-      test: [CMD, sh, -c, "redis-cli -p 6379 ping | grep -q PONG"]
+      test: [CMD, sh, -c, "valkey-cli -p 6379 ping | grep -q PONG"]
 
   api:
     <<: [*offpath, *with-tools]
@@ -56,7 +59,8 @@ services:
   worker:
     <<: [*offpath, *with-tools]
     command: [offpath, worker]
-    stop_grace_period: 45s  # Longer than OFFPATH_SHUTDOWN_GRACE.
+    # A worker exits by itself once its calls have ended or timed out. Compose has no "never", so this is a year.
+    stop_grace_period: 8760h
     # A worker has no port, and a stuck one exits by itself. This asks the API whether any is consuming.
     healthcheck:
       <<: *probe

@@ -20,6 +20,7 @@ from offpath.workers.celery_parts.app import make_app
 from tests.harness import wait_until
 from tests.harness.process import Process
 
+from .servers import use_installed_redis
 from .support import outcomes, send_calls
 
 PASSWORD = "p@ss/w:rd #1%"
@@ -93,7 +94,9 @@ def make_certificate(folder):
     return str(key), str(certificate)
 
 
+@pytest.mark.needs("openssl", "redis-server")
 def test_several_apis_and_workers_share_a_redis_over_verified_tls_with_a_password(start_cluster, tmp_path, monkeypatch):
+    use_installed_redis(monkeypatch)  # The packaged server is built without TLS.
     (key, certificate), port = make_certificate(tmp_path), free_port("127.0.0.1")
     options = f"--bind 127.0.0.1 --tls-port {port} --tls-auth-clients no".split()
     options += ["--tls-key-file", key, "--tls-cert-file", certificate]

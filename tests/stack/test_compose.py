@@ -12,7 +12,9 @@ import httpx2
 import pytest
 import yaml
 
+from offpath.stack.redis_server import OLDEST_SOUND_VALKEY, server_command
 from offpath.testing import Ask, Say
+from tests.faults.servers import assert_half_is_never_applied, write_as_redis_7_4_and_tear
 from tests.harness import Api, wait_until
 from tests.harness.cluster import WEBHOOK_SECRET
 from tests.harness.process import Process
@@ -30,7 +32,7 @@ FILLED_IN = {
     "OFFPATH_TOOLS": "/tools/shop.py",
 }
 
-pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on PATH")
+pytestmark = pytest.mark.needs("docker-compose")
 
 
 def compose_config(folder, values):
@@ -66,12 +68,34 @@ def test_the_services_are_closed_to_the_network_and_workers_can_be_scaled(servic
     assert re.findall(r"^USER (\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
 
 
-@pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not on PATH")
+def test_a_stopping_worker_is_not_killed_and_redis_outlives_it(services):
+    hours = re.match(r"(\d+)h", services["worker"]["stop_grace_period"])
+    assert hours and int(hours[1]) >= 365 * 24
+    assert "redis" in services["worker"]["depends_on"]
+
+
+@pytest.mark.needs("redis-server")
+def test_the_server_is_sound_and_opens_a_torn_volume_of_redis_7_4(services, tmp_path):
+    version = re.fullmatch(r"valkey/valkey:([\d.]+)-alpine", services["redis"]["image"])[1]
+    assert tuple(map(int, version.split("."))) >= OLDEST_SOUND_VALKEY
+    port = str(spare_port())
+    places = {"6379": port, "/data": str(tmp_path), "valkey-server": server_command(tmp_path)[0][0]}
+    argv = [*(places.get(word, word) for word in services["redis"]["command"]), "--bind", "127.0.0.1"]
+    url = f"redis://:{FILLED_IN['REDIS_PASSWORD']}@127.0.0.1:{port}"
+    earlier = ["redis-server", "--port", port, "--bind", "127.0.0.1", "--appendonly", "yes"]
+
+    write_as_redis_7_4_and_tear([*earlier, "--requirepass", FILLED_IN["REDIS_PASSWORD"]], url, tmp_path, tmp_path)
+
+    assert_half_is_never_applied(argv, url, tmp_path)
+
+
+@pytest.mark.needs("redis-cli")
 def test_the_services_commands_and_health_checks_make_a_working_stack(services, tmp_path, model, name):
     (tmp_path / "shop.py").write_text(SHOUT)
-    # All that containers would provide: ports, each other's names, and mounts.
+    # All that containers would provide: ports, each other's names, mounts and programs.
     ports = {port: str(spare_port()) for port in ("6379", "8000", "5555")}
     places = ports | {"@redis:": "@127.0.0.1:", "//api:": "//127.0.0.1:", "/data": str(tmp_path), "/tools": "."}
+    places |= {"valkey-server": server_command(tmp_path)[0][0], "valkey-cli": "redis-cli"}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def local(text):
