@@ -14,12 +14,16 @@ from offpath.process import prepare_to_serve
 from offpath.settings import Settings
 from offpath.stack.ports import free_port, is_loopback
 from offpath.store import Store
+from offpath.store.attempts import Attempts
+from offpath.store.secret_owner import settle_secret_owner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox, load_toolbox
 from offpath.tracing import open_tracer
 from offpath.webhooks.guard import AddressGuard
 
 from .app import create_app
+from .connections import HttpProtocol
+from .responses.retries import Retries
 from .services import Services
 
 SHUTDOWN_SECONDS = 5
@@ -47,6 +51,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._services.watcher.close()  # Streams and long polls end now, and their clients go to another process.
         await super().shutdown(sockets)
+        await self._services.retries.close()
         if self._services.tracer:
             self._services.tracer.close()
 
@@ -55,13 +60,14 @@ async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> 
     asyncio.get_running_loop().set_exception_handler(log_loop_error)
     guard = AddressGuard(settings.webhook_allow)
     store = await Store.open(settings.redis_url, routing.rules(settings, toolbox))
-    links, sole_tenant = Links(store.secret, settings.link_lifetime), len(set(settings.tenants_by_key.values())) <= 1
-    services = Services(settings, toolbox, store, Watcher(store.url), links, guard, open_tracer(), sole_tenant)
+    links, owner = Links(store.secret, settings.link_lifetime), await settle_secret_owner(store.channel, settings)
+    retries = Retries(Attempts(store.channel))
+    services = Services(settings, toolbox, store, Watcher(store.url), links, guard, open_tracer(), owner, retries)
     config = uvicorn.Config(
         create_app(services),
         host,
         port,
-        http="httptools",
+        http=HttpProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -9,9 +9,10 @@ local bytes_read, MOST_BYTES_READ = 0, 8 * 1024 * 1024
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
 local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
+local attempts = {}
 
 local key = {
-  meta = 'offpath:meta', -- hash: format, secret, and when the store was last seen awake
+  meta = 'offpath:meta', -- hash: format, secret, secret_owner, and when the store was last seen awake
   metrics = 'offpath:metrics', -- hash: counter -> value
   rules = 'offpath:rules', -- hash: limit -> its concurrency and rate
   timers = 'offpath:timers', -- zset: "kind subject" -> when it is due
@@ -35,6 +36,9 @@ local key = {
   holders = 'offpath:holders:', -- set per limit: tickets that hold a slot
   starts = 'offpath:starts:', -- zset per limit: ticket -> when it started, or +inf until it does
   gate = 'offpath:gate:', -- zset per limit and lane: waiting id -> its place
+  held = 'offpath:held:', -- hash per set of equal requests, expiring: token -> an attempt whose reply is awaited
+  lost = 'offpath:lost:', -- zset per set of equal requests, expiring: "turn count" -> until when a retry may join it
+  api = 'offpath:api:', -- string per API process, expiring: when it last reported on its attempts
   once = 'offpath:once:', -- string, expiring: the answer to a request that must not be applied twice
   requests = 'offpath:requests:', -- string per tenant, expiring: requests granted in this span
 }

@@ -27,6 +27,10 @@ function index.count(tenant, kind, status)
   return redis.call('ZCARD', index_key(tenant, kind, status))
 end
 
+function index.newest(tenant, kind, status)
+  return redis.call('ZRANGE', index_key(tenant, kind, status), -1, -1)[1]
+end
+
 -- Renders `subjects` until the page is full, by count or by size.
 function index.page(subjects, limit, render)
   local items, size = {}, 0
