@@ -9,6 +9,7 @@ from fastapi import Request
 
 from offpath import jsontext
 from offpath.ids import digest, fingerprint, new_id
+from offpath.store.attempts import StoredAttempt
 from offpath.store.turns import NewTurn
 from offpath.store.work import milliseconds
 from offpath.toolkit import client_tool
@@ -27,12 +28,13 @@ ENDINGS = ("turn.completed", "turn.failed", "turn.cancelled")
 
 
 class Framing(NamedTuple):
-    """What the Responses API adds to a turn's request. NewTurn describes the first three."""
+    """What the Responses API adds to a turn's request. NewTurn describes all but the label."""
 
     earlier: list[bytes]
     later: list[bytes]
     follows: str | None
     label: bytes
+    attempt: StoredAttempt | None
 
 
 async def accept_turn(
@@ -94,9 +96,9 @@ async def _new_turn(
 
 
 def _framed(turn: NewTurn, framing: Framing) -> NewTurn:
-    turn["earlier"], turn["later"], turn["follows"], turn["blobs"]["label:0"] = framing
+    turn["earlier"], turn["later"], turn["follows"], turn["blobs"]["label:0"], turn["attempt"] = framing
     turn["size"] += sum(map(len, [*framing.earlier, *framing.later, framing.label]))
-    turn["fingerprint"] = turn["fingerprint"] and fingerprint([turn["fingerprint"], framing])
+    turn["fingerprint"] = turn["fingerprint"] and fingerprint([turn["fingerprint"], framing[:-1]])
     return turn
 
 

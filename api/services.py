@@ -8,10 +8,13 @@ from starlette.requests import HTTPConnection
 from offpath.links import Links
 from offpath.settings import Settings
 from offpath.store import Store
+from offpath.store.secret_owner import SecretOwner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox
 from offpath.tracing import Tracer
 from offpath.webhooks.guard import AddressGuard
+
+from .responses.retries import Retries
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,8 @@ class Services:
     links: Links
     guard: AddressGuard
     tracer: Tracer | None
-    sole_tenant: bool
+    secret_owner: SecretOwner
+    retries: Retries
 
 
 class Caller(NamedTuple):

@@ -25,7 +25,8 @@ def webhook_target(
     except ValueError as refusal:
         raise invalid([("webhook_url", str(refusal))], "webhook_url_refused") from None
     webhook = Webhook(host=host, events=" ".join(events), timeout=milliseconds(settings.webhook_timeout))
-    target = {"url": url, "origin": caller.origin, "loopback": loopback, "sole_tenant": services.sole_tenant}
+    bare_use = services.secret_owner.use_by(caller.tenant)
+    target = {"url": url, "origin": caller.origin, "loopback": loopback, "sole_tenant": bare_use}
     return webhook, jsontext.dumps({**target, "envelope": "standard", **_trace(services), **extra})
 
 

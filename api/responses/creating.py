@@ -12,6 +12,7 @@ from offpath.ids import fingerprint
 from offpath.responses import client_calls, response_id
 from offpath.settings import Settings
 from offpath.store import Refused
+from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
 
 from ..accepting import Framing, accept_turn, turn_options
@@ -76,13 +77,24 @@ def _turn_request(body: ResponseRequest, label: Label, **fields: Any) -> TurnReq
 
 
 async def _begin(request: Request, body: ResponseRequest, label: Label, previous: Leg | None) -> str:
+    attempt = services_of(request).retries.track(request, caller_of(request).tenant, body)
+    turn_id = attempt and await attempt.earlier_turn()
+    turn_id = turn_id or await _accept(request, body, label, previous, attempt.stored if attempt else None)
+    if attempt:
+        attempt.holds(turn_id)
+    return response_id(turn_id, 0)
+
+
+async def _accept(
+    request: Request, body: ResponseRequest, label: Label, previous: Leg | None, attempt: StoredAttempt | None
+) -> str:
     earlier, message, later = read_transcript(body.input, services_of(request).settings)
     shared = body.model_dump(include={"webhook_url", "vars", "metadata"})
     turn = _turn_request(body, label, message=message, conversation_id=body.conversation, **shared)
-    framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(label))
+    framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(label), attempt)
     with _in_our_names():
         turn_id, _ = await accept_turn(request, turn, framing, envelope="openai")
-    return response_id(turn_id, 0)
+    return turn_id
 
 
 async def _calls_answered(request: Request, body: ResponseRequest) -> tuple[Leg | None, list[Json]]:

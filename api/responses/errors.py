@@ -7,11 +7,13 @@ from typing import Any, cast
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from offpath import jsontext
 from offpath.store import Refused, StoreUnavailable
 
 from ..problems import Problem, as_problem
+from .retries import retry_count, watch_reply
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _TURN_FIELDS = {"system": "instructions", "client_tools": "tools", "tools": "server_tools"}
@@ -43,6 +45,9 @@ def _faults(problem: Problem) -> list[tuple[str, str]]:
 
 
 class SdkRoute(APIRoute):
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await watch_reply(super().handle, scope, receive, send)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
 
@@ -53,6 +58,7 @@ class SdkRoute(APIRoute):
                 problem = as_problem(error)
                 # The turn may be under way, and a second one would run its tools again.
                 unsure = problem.code in ("store_unavailable", "wait_interrupted") and request.method == "POST"
-                return sdk_error(problem, may_repeat=not unsure or "idempotency-key" in request.headers)
+                joins = "idempotency-key" in request.headers or retry_count(request) is not None
+                return sdk_error(problem, may_repeat=joins or not unsure)
 
         return handle_or_explain

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from offpath import jsontext
+from offpath.ids import fingerprint
 from offpath.store.turns import Message
 
 from ..bodies import body_schema, page_response, read_body
@@ -13,7 +14,9 @@ from ..messages import stored_message
 from ..records import Conversation
 from ..requests import ConversationId, ImportedMessage, ImportedMessages, Limit
 from ..services import caller_of, services_of
+from ..targets import idempotency_key
 from ..views import turn_view
+from .turns import IDEMPOTENCY_KEY
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
 
@@ -32,12 +35,18 @@ async def read_conversation(
     return page_response(items, id=conversation_id, total=total, next=after + len(items) if page.more else None)
 
 
-@router.post("/{conversation_id}/messages", status_code=204, openapi_extra=body_schema(ImportedMessages))
+@router.post(
+    "/{conversation_id}/messages",
+    status_code=204,
+    openapi_extra=body_schema(ImportedMessages) | {"parameters": [IDEMPOTENCY_KEY]},
+)
 async def append_messages(request: Request, conversation_id: ConversationId) -> None:
     """Add to the history without running the model, to bring in a chat that began elsewhere."""
     body = await read_body(request, ImportedMessages)
     messages = [imported(request, message, f"messages[{n}].content") for n, message in enumerate(body.messages)]
-    await services_of(request).store.turns.append_messages(caller_of(request).tenant, conversation_id, messages)
+    turns, tenant, key = services_of(request).store.turns, caller_of(request).tenant, idempotency_key(request.headers)
+    asked = key and fingerprint([conversation_id, body.model_dump()])
+    await turns.append_messages(tenant, conversation_id, messages, key, asked)
 
 
 @router.delete("/{conversation_id}", status_code=204)

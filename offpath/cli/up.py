@@ -60,7 +60,7 @@ def print_addresses(stack: "Stack") -> None:
         "Data": "the Redis at OFFPATH_REDIS_URL" if settings.redis_url else settings.data_dir,
         "Webhook secret": "in OFFPATH_WEBHOOK_SECRET" if settings.webhook_secret else settings.data_dir / SECRET_FILE,
     }
-    if len(set(settings.tenants_by_key.values())) > 1:
+    if settings.api_keys:
         rows["Webhook secret"] = "one for each tenant, at GET /v1/webhook-secret"
     lines = [f"  {label:<16}{value}" for label, value in rows.items() if value]
     print("\n".join(["Offpath is ready. Ctrl-C stops it.", *lines]), flush=True)

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel, Refused
 
@@ -55,6 +56,7 @@ class NewTurn(TypedDict):
     earlier: NotRequired[list[bytes]]  # Entries that go before its own,
     later: NotRequired[list[bytes]]  # and after it.
     follows: NotRequired[str | None]  # A turn to go on from. `conversation` then only names a branch, if it takes one.
+    attempt: NotRequired[StoredAttempt | None]  # Lets a retry without a key find the turn.
 
 
 class StoredLeg(TypedDict):
@@ -145,10 +147,19 @@ class Turns:
         answer = await self._ask("conversation", request)
         return read_page(answer), answer["total"]
 
-    async def append_messages(self, tenant: str, conversation: str, messages: Sequence[Message]) -> None:
+    async def append_messages(
+        self,
+        tenant: str,
+        conversation: str,
+        messages: Sequence[Message],
+        key: str | None = None,
+        fingerprint: str | None = None,
+    ) -> None:
         size = sum(len(message["entry"]) + len(message["item"]) for message in messages)
         request = {"tenant": tenant, "conversation": conversation, "messages": messages, "size": size}
-        await self._ask("append_messages", {**request, "token": secrets.token_hex(12)})
+        await self._ask(
+            "append_messages", {**request, "key": key, "fingerprint": fingerprint, "token": secrets.token_hex(12)}
+        )
 
     async def delete_conversation(self, tenant: str, conversation: str) -> None:
         request = {"tenant": tenant, "conversation": conversation}

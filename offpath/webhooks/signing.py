@@ -5,15 +5,18 @@ import time
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
 
 _PREFIX = "whsec_"
 
+# Whether a tenant signs with the bare secrets, which name no tenant, or with ones derived from them, or with both.
+BareUse = bool | Literal["both"]
 
-def secrets_for(settings: "Settings", store_secret: str, tenant: str, sole_tenant: bool) -> list[str]:
+
+def secrets_for(settings: "Settings", store_secret: str, tenant: str, bare_use: BareUse) -> list[str]:
     """The secrets that sign a tenant's webhooks: at least one, and several during a rotation.
 
     Tenants never share a secret, since each could then forge the others' webhooks.
@@ -22,9 +25,10 @@ def secrets_for(settings: "Settings", store_secret: str, tenant: str, sole_tenan
     if own := [secret for owner, _, secret in entries if owner == tenant]:
         return own
     bare = [secret for owner, _, secret in entries if not owner]
-    if bare and sole_tenant:
+    if bare and bare_use is True:
         return bare
-    return [_derived(store_secret, tenant, seed) for seed in bare or [""]]
+    derived = [_derived(store_secret, tenant, seed) for seed in bare or [""]]
+    return bare + derived if bare_use else derived
 
 
 def signed_headers(secrets: Sequence[str], message_id: str, body: bytes) -> dict[str, str]:

@@ -7,10 +7,11 @@ from tests.harness import wait_until
 from .steps import TIGHT, TORCH, endings, next_prompt, refusal, request_calls, settle
 
 
-def append(api, conversation, *contents):
+def append(api, conversation, *contents, key=None):
     """Add messages from the user and the assistant in turn."""
     messages = [{"role": ("user", "assistant")[at % 2], "content": content} for at, content in enumerate(contents)]
-    return api.post(f"/v1/conversations/{conversation}/messages", json={"messages": messages})
+    headers = {} if key is None else {"Idempotency-Key": key}
+    return api.post(f"/v1/conversations/{conversation}/messages", json={"messages": messages}, headers=headers)
 
 
 def media(mime_type, content=b"some bytes"):
@@ -52,6 +53,36 @@ def test_one_bad_message_appends_nothing(api, name):
 
     assert response.json()["errors"][0]["field"] == "messages[1].content"
     assert api.get(f"/v1/conversations/{name}").status_code == 404
+
+
+def test_an_append_with_a_key_is_applied_once_even_if_a_turn_has_begun_since(cluster, api, name):
+    assert append(api, name, "Once.", key=name).status_code == 204
+    busy, _ = request_calls(cluster, ("hold", {"gate": name}), conversation_id=name)
+
+    assert append(api, name, "Once.", key=name).status_code == 204
+    assert refusal(append(api, name, "Other.", key=name)) == (422, "idempotency_key_reused")
+    assert refusal(append(api, f"{name}-other", "Once.", key=name)) == (422, "idempotency_key_reused")
+    assert refusal(append(api, name, "Once.", key="")) == (422, "invalid_request")
+    assert refusal(append(api, name, "Once.", key=f"{name}-2")) == (409, "conversation_busy")
+    assert api.read(f"/v1/conversations/{name}")["total"] == 2
+
+    cluster.open_gate(name)
+    api.ended(busy)
+    assert append(api, name, "Once.", key=f"{name}-2").status_code == 204
+    assert api.read(f"/v1/conversations/{name}")["total"] == 3, "a refused request does not use up its key"
+
+
+def test_the_keys_of_appends_go_with_their_conversation(cluster, api, name):
+    before = set(cluster.store.keys("offpath:idempotency:*"))
+    for number in range(310):  # More than is deleted at once.
+        append(api, name, "Old.", key=f"{name}-{number}")
+    assert len(set(cluster.store.keys("offpath:idempotency:*")) - before) == 310
+
+    api.delete(f"/v1/conversations/{name}")
+
+    assert set(cluster.store.keys("offpath:idempotency:*")) <= before
+    assert append(api, name, "New.", key=f"{name}-0").status_code == 204
+    assert api.read(f"/v1/conversations/{name}")["total"] == 1
 
 
 def test_delete_stops_the_work_and_leaves_nothing_behind(cluster, api, receiver, name):

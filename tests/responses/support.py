@@ -53,3 +53,8 @@ def history(request):
         return part["functionResponse"]["response"] if "functionResponse" in part else part.get("text", part)
 
     return [(content["role"], *map(shown, content["parts"])) for content in request.body["contents"]]
+
+
+def turns_with(cluster, message):
+    """The ids of the recent turns whose message holds this, oldest first."""
+    return sorted(turn["id"] for turn in cluster.api.read("/v1/turns")["items"] if message in turn["message"])

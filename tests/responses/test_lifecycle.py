@@ -137,7 +137,7 @@ def test_tenants_are_apart_and_a_stopping_server_says_so(start_cluster):
     stream = ours.responses.create(input=outputs_for(response), stream=True)
     stopper = threading.Thread(target=stop_once_asked)
     stopper.start()
-    error = refusal(ours, openai.InternalServerError, input=other)  # Had the SDK tried again, it would find no server.
+    error = refusal(ours.with_options(max_retries=0), openai.InternalServerError, input=other)
     with pytest.raises(openai.APIError, match="This server is stopping"):
         list(stream)
     stopper.join()

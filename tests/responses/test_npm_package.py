@@ -2,6 +2,8 @@ import json
 import shutil
 import subprocess
 import threading
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,8 @@ import pytest
 from offpath.testing import Ask, Say
 from tests.harness.cluster import WEBHOOK_SECRET
 
-from .support import LOCATE
+from .relay import Relay
+from .support import LOCATE, turns_with
 
 PACKAGE = "openai@~7.83.0"
 
@@ -22,9 +25,15 @@ def run(folder, *argv):
     return done.stdout
 
 
-def test_the_npm_package_is_a_client(cluster, client, receiver, tmp_path, name):
-    run(tmp_path, "npm", "install", "--prefix=.", "--prefer-offline", "--no-audit", "--ignore-scripts", PACKAGE)
-    program = shutil.copy(Path(__file__).with_name("npm_client.mjs"), tmp_path)
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("npm")
+    run(folder, "npm", "install", "--prefix=.", "--prefer-offline", "--no-audit", "--ignore-scripts", PACKAGE)
+    return folder
+
+
+def test_the_npm_package_is_a_client(cluster, client, receiver, project, name):
+    program = shutil.copy(Path(__file__).with_name("npm_client.mjs"), project)
     cluster.open_gate(name)
     client.responses.create(input=cluster.script(Say("Hooked."))[0], extra_body={"webhook_url": receiver.url})
     hook = receiver.wait_for("response.completed")
@@ -44,7 +53,7 @@ def test_the_npm_package_is_a_client(cluster, client, receiver, tmp_path, name):
         "streamed": streamed,
     }
 
-    assert json.loads(run(tmp_path, "node", program, json.dumps(given))) == {
+    assert json.loads(run(project, "node", program, json.dumps(given))) == {
         "cancelled": ["in_progress", "cancelled"],
         "cancelledStream": "cancelled",
         "calls": [{"who": "Ada"}],
@@ -54,3 +63,17 @@ def test_the_npm_package_is_a_client(cluster, client, receiver, tmp_path, name):
         "webhook": ["response.completed", "Hooked."],
         "refusal": ["top_p", "400 top_p: Offpath cannot honour this parameter, so leave it out"],
     }
+
+
+def test_its_retries_join_their_turns(cluster, project):
+    program = shutil.copy(Path(__file__).with_name("npm_retries.mjs"), project)
+    requests, relays = [], []
+    with ExitStack() as exits:
+        for fault, mode in product(["cut", "502", "stall"], [{}, {"background": True}, {"stream": True}]):
+            relays.append(exits.enter_context(Relay(cluster.api.base_url.port, fault)))
+            body = {"input": cluster.script(Say("Once."))[0], **mode}
+            requests.append({"url": relays[-1].url, "timeout": 3000, "body": body})
+        turns = json.loads(run(project, "node", program, json.dumps(requests)))
+
+    assert all(relay.posts >= 2 for relay in relays)
+    assert [turns_with(cluster, request["body"]["input"]) for request in requests] == [[turn] for turn in turns]

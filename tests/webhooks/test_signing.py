@@ -49,3 +49,7 @@ def test_rotating_the_bare_entry_rotates_each_derived_secret():
 
 def test_a_derived_secret_stays_the_same_across_releases():
     assert secrets([], sole=True) == ["whsec_rfNMAJwYLUBinlzoP5EwatKS3/LMtCo19lkKgpPEIf4="]
+
+
+def test_an_owner_whose_receiver_may_hold_either_secret_signs_with_both():
+    assert secrets([OLD], sole="both") == [OLD, *secrets([OLD])]

@@ -51,6 +51,9 @@ local function create(conversation, request)
   end
   records.put(turn, 'message', request.message)
   add_message(turn, request)
+  if request.attempt then
+    attempts.hold(request.attempt, turn.id)
+  end
   turns.show_status(turn)
   conversations.join_line(conversation, turn)
   return turn

@@ -78,9 +78,33 @@ function conversations.leave(conversation, turn)
   conversations.advance(conversation)
 end
 
+-- An append's idempotency key holds its request's fingerprint. The conversation has a blob "key:NAME" for each.
+local function append_key(tenant, name)
+  return key.idempotency .. tenant .. ':messages:' .. name
+end
+
+-- Returns whether there may be more.
+local function forget_some_keys(conversation)
+  local record = key.record .. conversation.id
+  local fields = redis.call('HRANDFIELD', record, DELETED_AT_ONCE)
+  for _, field in ipairs(fields) do
+    local name = field:match('^key:(.+)')
+    if name then
+      redis.call('DEL', append_key(conversation.tenant, name))
+      redis.call('HDEL', record, field)
+    end
+  end
+  return #fields == DELETED_AT_ONCE
+end
+
 function ops.append_messages(request)
   local conversation = conversations.find(request.tenant, request.conversation)
-  if intake.done_before(request.token) then
+  local earlier = request.key and redis.call('GET', append_key(request.tenant, request.key))
+  if earlier and earlier ~= request.fingerprint then
+    return refuse('idempotency_key_reused')
+  elseif earlier and conversation and not conversation.deleting and records.get(conversation, 'key:' .. request.key) then
+    return
+  elseif intake.done_before(request.token) then
     return
   elseif conversation and (conversation.deleting or conversations.busy(conversation)) then
     return refuse('conversation_busy')
@@ -96,6 +120,11 @@ function ops.append_messages(request)
   conversation.appended_to = conversation.length
   conversations.count_open(conversation, 0)
   intake.mark_done(request.token, '')
+  if request.key then
+    redis.call('SET', append_key(request.tenant, request.key), request.fingerprint)
+    records.put(conversation, 'key:' .. request.key, '')
+    conversation.has_keys = true
+  end
 end
 
 local function is_message(item)
@@ -122,7 +151,9 @@ local function delete_some(conversation)
   local deleted = 0
   while deleted < DELETED_AT_ONCE do
     local item = redis.call('RPOP', key.items .. conversation.id)
-    if not item then
+    if not item and conversation.has_keys and forget_some_keys(conversation) then
+      return true
+    elseif not item then
       redis.call('UNLINK', key.history .. conversation.id, key.asides .. conversation.id)
       redis.call('ZREM', key.idle .. 'conversation', conversation.id)
       records.delete(conversation)

@@ -1,0 +1,40 @@
+"""Attempts at requests that carry no idempotency key. See lua/attempts.lua."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from offpath.store.channel import Channel
+
+Outcome = Literal["answered", "lost", "doubtful"]
+
+
+class StoredAttempt(TypedDict):
+    token: str
+    request: str  # The same for one tenant's equal requests.
+    process: str
+    count: int  # How many attempts its client made before.
+
+
+class Ending(StoredAttempt):
+    outcome: Outcome
+    turn: str | None
+
+
+class Takeover(TypedDict, total=False):
+    """Empty if there is nothing to take over."""
+
+    turn: str
+    since: int  # It is too soon to say. Ask again with this.
+
+
+class Attempts:
+    def __init__(self, channel: Channel) -> None:
+        self._ask = channel.ask
+
+    async def take_over(self, retry: StoredAttempt, since: int | None) -> Takeover:
+        takeover: Takeover | None = await self._ask("take_over_attempt", {"attempt": retry, "since": since})
+        return takeover or {}
+
+    async def report(self, process: str | None, endings: Sequence[Ending]) -> None:
+        """With `process`, it is also a sign of life, and must hold all of that process's endings."""
+        await self._ask("report_attempts", {"process": process, "endings": endings})
