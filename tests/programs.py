@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-POSIX_TOOLS = ("sh", "cat", "cp", "env", "grep", "mkdir", "mv", "printf", "rm", "sleep", "uname")
+POSIX_TOOLS = ("sh", "cat", "cp", "env", "false", "grep", "mkdir", "mv", "printf", "rm", "sleep", "true", "uname")
 BARE_PATH = pytest.StashKey[str]()
 
 
