@@ -11,8 +11,8 @@ DEFAULT_GROUP = "default"
 Lane = Literal["chat", "batch"]
 
 
-def call_queue(tool: Tool, lane: Lane = "chat") -> str:
-    return f"{lane}.{tool.queue}.{tool.runs_in}"
+def call_queue(tool: Tool, lane: Lane = "chat", isolated: bool = False) -> str:
+    return f"{lane}.{tool.queue}.{'process' if isolated else tool.runs_in}"
 
 
 def slots_by_queue(settings: Settings, group: str) -> dict[str, int]:

@@ -41,6 +41,13 @@ class Tracer:
                 self.mark_failed(span, type(error).__name__)
                 raise
 
+    @contextmanager
+    def within(self, parent: str | None) -> Iterator[None]:
+        """Makes another process's span the current one."""
+        context = self._propagator.extract({"traceparent": parent} if parent else {})
+        with self._trace.use_span(self._trace.get_current_span(context)):
+            yield
+
     def traceparent(self) -> str | None:
         carrier: dict[str, str] = {}
         self._propagator.inject(carrier)

@@ -14,7 +14,6 @@ from pydantic import Field, field_validator
 from offpath import jsontext
 from offpath.settings import Settings
 from offpath.toolkit import Context, Defer, Retry, Toolbox, ToolError
-from offpath.toolkit.context import portable
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.outcome import Ended, failure, internal_failure, too_large, unanswered
 from offpath.toolkit.outside import SchemaTool
@@ -36,6 +35,9 @@ def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
         with blaming(origin):
             toolbox.add(HttpTool(name, checked(_Endpoint, entry), origin, pool, settings.max_result_bytes))
     toolbox.connections.append(pool.opened)
+
+
+_CONTEXT_FIELDS = ("call_id", "tenant", "vars", "turn_id", "conversation_id", "batch_id", "attempt")
 
 
 class _Endpoint(Options):
@@ -86,7 +88,7 @@ class HttpTool(SchemaTool):
         self._max_bytes = max_bytes
 
     async def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
-        call = {"name": self.name, "arguments": validated, **portable(ctx)}
+        call = {"name": self.name, "arguments": validated, **_describe(ctx)}
         body = jsontext.dumps({"type": "tool.call", "timestamp": datetime.now(UTC), "data": call})
         headers = self._endpoint.headers | signed_headers(self._endpoint.secret.split(","), ctx.call_id, body)
         try:
@@ -143,3 +145,9 @@ def _fault(reply: aiohttp.ClientResponse, content: bytes) -> Exception:
         if isinstance(reason := jsontext.loads_bounded(content)["error"], str):
             return ToolError(reason)
     return Ended(internal_failure(answered + (" Redirects are not followed." if reply.status < 400 else "")))
+
+
+def _describe(ctx: Context) -> dict[str, Any]:
+    """What the endpoint is told of its call."""
+    fields = {name: getattr(ctx, name) for name in _CONTEXT_FIELDS}
+    return fields | {"callback_url": ctx.callback_url if ctx.make_callback_url else None}

@@ -41,10 +41,13 @@ def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
             with blaming(origin):
                 entries[origin] = _entry({key: values[key] for key in values if key not in _FOREIGN_KEYS})
     servers = {origin: Server(entry, settings.max_result_bytes) for origin, entry in entries.items()}
-    for (origin, server), listed in zip(servers.items(), asyncio.run(_listings(servers)), strict=True):
+    unlisted = {origin: server for origin, server in servers.items() if origin not in toolbox.mcp_listings}
+    for origin, listed in zip(unlisted, asyncio.run(_listings(unlisted)), strict=True):
         if isinstance(listed, Unreachable):
             raise SetupError(f"{origin} is not available: {listed}.")
-        _add_tools(toolbox, server, entries[origin], listed, origin)
+        toolbox.mcp_listings[origin] = listed
+    for origin, server in servers.items():
+        _add_tools(toolbox, server, entries[origin], toolbox.mcp_listings[origin], origin)
         toolbox.connections.append(server.opened)
 
 

@@ -1,60 +1,96 @@
-"""The call task: run one attempt of a tool, and decide whether another follows."""
+"""The call task: have a tool process make one attempt, and decide what follows."""
 
 import asyncio
-import threading
 from functools import partial
 
 from offpath import jsontext
+from offpath.routing import call_queue
 from offpath.store.calls import CallClaim, CallOutcome
-from offpath.store.work import Work, milliseconds
-from offpath.toolkit import Context, Outcome, Rejected, Tool, told_result
+from offpath.store.work import milliseconds
+from offpath.toolkit import Outcome, Rejected, Tool, told_result
+from offpath.toolkit.checks import Decision
+from offpath.toolkit.outcome import failure
 
 from .backoff import retry_delay
 from .job import Job, Worker, error_json
+from .processes.messages import CallFacts, Run
+from .processes.process import Assignment, Lost, NotStarted
+from .processes.supervisor import Group
 
 RETRIES_ON_REQUEST = 3  # For a tool that raises Retry but sets no `retries`.
-PROGRESS_PERIOD = 0.1
-# The tool did its work, and would give the same again.
-_NOT_WORTH_RETRYING = ("result_too_large", "invalid_result")
+MAX_BROKEN_STARTS = 8  # With the store's back-off, about half a minute.
+# The tool did its work, and would give the same again; or it may not run again at all.
+_NOT_WORTH_RETRYING = ("result_too_large", "invalid_result", "not_repeated")
 
 
 async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
     claim = job.claim
     tool = worker.toolbox.tools.get(claim["name"])
     if tool is None:
-        message = "The worker that took this call does not have the tool. Give every process the same OFFPATH_TOOLS."
-        return {"status": "failed", "error": error_json("unknown_tool", message)}
-    loop = asyncio.get_running_loop()
-    progress = _Progress(loop, worker.store.work, claim["ticket"])
-    context = job.context = _context(worker, claim, progress)
-    timer = loop.call_later(tool.timeout, _time_out, worker, job, tool)
+        message = "No worker has the tool, so it did not run. Give every process the same OFFPATH_TOOLS."
+        return {"status": "declined", "unknown_tool": error_json("unknown_tool", message)}
+    group = _group_of(worker, tool, claim)
+    if (queue := call_queue(tool, "batch" if "batch" in claim else "chat", group.isolated)) != claim["queue"]:
+        return {"status": "declined", "queue": queue}
+    assignment = _assignment(worker, job, tool)
+    job.on_stop = assignment.stop
+    if claim["idempotent"] and not tool.idempotent:
+        claim["idempotent"] = False
+        await worker.calls.mark_not_idempotent(claim["ticket"])
     try:
-        arguments = jsontext.loads(claim["arguments"])
-        validated = tool.validate(arguments)
-        if claim["screen"]:
-            await worker.toolbox.screen(tool.name, validated, context)
-        outcome = await worker.runner.run(tool, validated, arguments, context, claim["isolate"])
+        answer = await worker.processes.run(assignment, group)
     except Rejected as rejection:
         return {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
-    finally:
-        timer.cancel()
-        progress.flush()
-    return _decide(worker, tool, claim, outcome)
+    except NotStarted as refusal:
+        if refusal.cause != "broken" or claim["declined"] < MAX_BROKEN_STARTS:
+            return {"status": "declined"}
+        told = "The tool did not run, because its process could not start."
+        error = error_json("tool_exception", f"{told} {refusal.detail}")
+        return {"status": "failed", "error": error, "told": error_json("tool_exception", told)}
+    except Lost as loss:
+        if claim["idempotent"] and not group.isolated:
+            return {"status": "lost", "suspect": loss.suspect}
+        told = "The tool's process died, so whether it did its work is unknown."
+        answer = failure("tool_crashed", f"The tool's process {loss.how}.", told)._replace(status="crashed")
+    if answer is None:
+        raise asyncio.CancelledError
+    if isinstance(answer, Decision):
+        assert answer.to_approve
+        wait = milliseconds(tool.wait_timeout or worker.settings.wait_timeout)
+        return {"status": "needs_approval", "arguments": answer.to_approve, "approver": tool.approver, "delay": wait}
+    return _decide(worker, tool, claim, answer)
 
 
-def _context(worker: Worker, claim: CallClaim, progress: "_Progress") -> Context:
-    given = jsontext.loads(claim["context"])
-    return Context(
-        call_id=claim["id"],
-        tenant=claim["tenant"],
-        vars=given["vars"],
-        turn_id=claim.get("turn"),
-        conversation_id=claim.get("conversation"),
-        batch_id=claim.get("batch"),
-        attempt=claim["attempt"],
-        state=worker.runner.state,
-        on_progress=progress.report,
-        make_callback_url=partial(worker.links.callback_url, given["origin"], claim["tenant"], claim["id"]),
+def _group_of(worker: Worker, tool: Tool, claim: CallClaim) -> Group:
+    isolated = "process" in (tool.runs_in, claim["queue"].rpartition(".")[2])
+    if isolated or worker.processes.quarantine.is_isolated(tool.name):
+        return Group(isolated=True, mcp=tool.needs_mcp)
+    # Another worker may have seen it at a crash, which this one must not have to see for itself.
+    apart = "(suspects)" if claim["suspect"] else None
+    return Group("batch" if "batch" in claim and not tool.needs_mcp else "chat", apart, mcp=tool.needs_mcp)
+
+
+def _assignment(worker: Worker, job: Job[CallClaim], tool: Tool) -> Assignment:
+    claim = job.claim
+    owners = claim.get("turn"), claim.get("conversation"), claim.get("batch")
+    run = Run(
+        tool.name,
+        claim["arguments"],
+        CallFacts(claim["id"], claim["tenant"], claim["context"], *owners, claim["attempt"]),
+        screen=claim["screen"] or claim["hooks"] != worker.toolbox.hooks_digest,
+        repeat=claim["repeat"],
+        approved_by=claim.get("approved_by"),
+        defaults_shown=claim["defaults_shown"],
+    )
+    timeout = min(tool.timeout, claim["timeout"] / 1000)
+    return Assignment(
+        run,
+        timeout,
+        in_thread=not tool.is_async,
+        repeatable=claim["idempotent"] and tool.idempotent,
+        on_progress=partial(worker.store.work.progress, claim["ticket"]),
+        on_timeout=partial(_time_out, worker, job, tool, timeout),
+        traceparent=worker.traceparent(),
     )
 
 
@@ -65,53 +101,25 @@ def _decide(worker: Worker, tool: Tool, claim: CallClaim, outcome: Outcome) -> C
     if outcome.error is None:
         wait = outcome.delay or tool.wait_timeout or worker.settings.wait_timeout
         return {"status": "deferred", "delay": milliseconds(wait)}
-    code, error = outcome.error["code"], jsontext.dumps(outcome.error)
-    if outcome.status == "retry":
+    code, error, asked = outcome.error["code"], jsontext.dumps(outcome.error), outcome.status == "retry"
+    if asked:
         retries = tool.retries or RETRIES_ON_REQUEST
     else:
-        retries = tool.retries if tool.idempotent and code not in _NOT_WORTH_RETRYING else 0
+        retries = tool.retries if claim["idempotent"] and code not in _NOT_WORTH_RETRYING else 0
     if claim["retried"] < retries:
-        return {"status": "retry", "error": error, "delay": retry_delay(claim["retried"], outcome.delay)}
+        delay = retry_delay(claim["retried"], outcome.delay)
+        return {"status": "retry", "error": error, "delay": delay, "asked": asked}
     told = error_json(code, outcome.told) if outcome.told else None
-    if outcome.status == "crashed" and not tool.idempotent:
+    if outcome.status == "crashed" and not claim["idempotent"]:
         return {"status": "interrupted", "error": error, "told": told}
     return {"status": "failed", "error": error, "told": told}
 
 
-def _time_out(worker: Worker, job: Job[CallClaim], tool: Tool) -> None:
-    message = f"The tool did not finish in {tool.timeout:g} s." + (
-        "" if tool.idempotent else " The outcome is unknown."
-    )
+def _time_out(worker: Worker, job: Job[CallClaim], tool: Tool, seconds: float) -> None:
+    if job.stopped:  # It was cancelled, and has its ending already.
+        return
+    claim = job.claim
+    message = f"The tool did not finish in {seconds:g} s." + ("" if claim["idempotent"] else " The outcome is unknown.")
     outcome = Outcome("crashed", error={"code": "timeout", "message": message})
-    worker.store.work.time_out(worker.id, job.claim["ticket"], _decide(worker, tool, job.claim, outcome))
+    worker.store.work.time_out(worker.id, claim["ticket"], _decide(worker, tool, claim, outcome))
     job.stop()
-
-
-class _Progress:
-    """Passes on the first line at once, and after that the latest of each period."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, work: Work, ticket: str) -> None:
-        self._loop = loop
-        self._work = work
-        self._ticket = ticket
-        self._lock = threading.Lock()
-        self._latest: str | None = None
-        self._scheduled = False
-
-    def report(self, text: str) -> None:
-        with self._lock:
-            self._latest, scheduled, self._scheduled = text, self._scheduled, True
-        if not scheduled and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._tick)
-
-    def flush(self) -> bool:
-        with self._lock:
-            text, self._latest = self._latest, None
-            self._scheduled = text is not None
-        if text is not None:
-            self._work.progress(self._ticket, text)
-        return text is not None
-
-    def _tick(self) -> None:
-        if self.flush():
-            self._loop.call_later(PROGRESS_PERIOD, self._tick)

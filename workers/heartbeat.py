@@ -1,11 +1,10 @@
-"""One heartbeat for all that a worker has claimed. It has a thread of its own, so a blocked event loop is not death."""
+"""One heartbeat for all that a worker has claimed. It has a thread of its own, so a busy event loop is not death."""
 
 import asyncio
 import logging
 import os
 import threading
 import time
-from typing import Any
 
 from offpath.store import Store, StoreUnavailable
 from offpath.store.channel import StoreFault
@@ -20,7 +19,6 @@ log = logging.getLogger("offpath.worker")
 PERIOD = 1.0
 BLOCKED_AFTER = 0.25
 NOT_CONSUMING_AFTER = 5
-WARNING_PERIOD = 60
 
 
 class Heartbeat:
@@ -31,7 +29,6 @@ class Heartbeat:
         self._answered = threading.Event()
         self._answered.set()
         self._missed = 0  # Counted in beats, not time, so that a process that was frozen whole is not taken for stuck.
-        self._warned: dict[str, float] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="offpath-heartbeat", daemon=True)
 
@@ -69,22 +66,9 @@ class Heartbeat:
             self._missed = 0
             self._answered.clear()
             self._loop.call_soon_threadsafe(self._answered.set)
-        running = asyncio.current_task(self._loop)
         if self._answered.wait(BLOCKED_AFTER):
             return
         self._missed += 1
-        if running and running is asyncio.current_task(self._loop):
-            self._warn_of(running)
         if self._missed * PERIOD > self._worker.settings.stuck_timeout:
             log.error("The event loop has been stuck for longer than OFFPATH_STUCK_TIMEOUT, so this worker exits")
             os._exit(1)
-
-    def _warn_of(self, task: "asyncio.Task[Any]") -> None:
-        name, now = task.get_name(), time.monotonic()
-        if name.startswith("tool.") and now > self._warned.get(name, -WARNING_PERIOD) + WARNING_PERIOD:
-            self._warned[name] = now
-            log.warning(
-                "Tool %s blocks the event loop, which delays all other work. "
-                "Await instead of blocking, make it a plain def, or set isolate=True",
-                name.removeprefix("tool."),
-            )

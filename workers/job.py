@@ -11,10 +11,14 @@ from offpath.links import Links
 from offpath.models.base import Model
 from offpath.settings import Settings
 from offpath.store import Store
+from offpath.store.calls import Calls
 from offpath.store.claims import Claim
 from offpath.store.work import Outcome
-from offpath.toolkit import Context, Runner, Toolbox
+from offpath.toolkit import Toolbox
+from offpath.tracing import Tracer
 from offpath.webhooks.sender import Sender
+
+from .processes.supervisor import Supervisor
 
 C = TypeVar("C", bound=Claim)
 
@@ -26,29 +30,34 @@ class Worker:
     id: str
     settings: Settings
     store: Store
+    calls: Calls
     toolbox: Toolbox
-    runner: Runner
+    processes: Supervisor
     model: Model | None  # Only a worker of the default queue takes steps.
     sender: Sender
     links: Links
+    tracer: Tracer | None
+
+    def traceparent(self) -> str | None:
+        return self.tracer.traceparent() if self.tracer else None
 
 
 class Job(Generic[C]):
-    __slots__ = ("claim", "context", "started", "stopped", "task")
+    __slots__ = ("claim", "on_stop", "started", "stopped", "task")
 
     def __init__(self, claim: C) -> None:
         self.claim = claim
         self.started = time.time()
         self.stopped = False
         self.task: asyncio.Task[Any] | None = None  # Set only while it can be interrupted.
-        self.context: Context | None = None
+        self.on_stop: Callable[[], object] | None = None  # Takes the place of cancelling the task.
 
     def stop(self) -> None:
         if not self.stopped:
             self.stopped = True
-            if self.context:
-                self.context.mark_cancelled()
-            if self.task:
+            if self.on_stop:
+                self.on_stop()
+            elif self.task:
                 self.task.cancel()
 
 

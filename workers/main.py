@@ -20,7 +20,9 @@ from offpath.models import check_model, open_model
 from offpath.process import prepare_to_serve
 from offpath.settings import Settings
 from offpath.store import Store
-from offpath.toolkit import Runner, Toolbox, load_toolbox
+from offpath.store.calls import Calls
+from offpath.store.channel import StoreFault
+from offpath.toolkit import Toolbox, load_toolbox
 from offpath.tracing import open_tracer
 from offpath.webhooks.guard import AddressGuard
 from offpath.webhooks.sender import Sender
@@ -29,11 +31,12 @@ from .call import run_call
 from .celery_parts.app import make_app
 from .celery_parts.events import TaskEvents
 from .celery_parts.node import Node
-from .celery_parts.tasks import TaskRunner
 from .delivery import run_delivery
 from .heartbeat import Heartbeat
 from .job import Handler, Worker
 from .pool import Pool
+from .processes.supervisor import Group, Supervisor
+from .shutdown import drain
 from .spans import with_span
 from .step import run_step
 from .sweeper import read_inbox, sweep_forever, watch_redis
@@ -42,6 +45,7 @@ log = logging.getLogger("offpath.worker")
 
 HANDLERS: dict[str, Handler] = {"offpath.step": run_step, "offpath.call": run_call, "offpath.delivery": run_delivery}
 LAST_WORDS_SECONDS = 2
+OFFER_PERIOD = 20
 
 
 def run(settings: Settings, groups: list[str]) -> None:
@@ -54,15 +58,8 @@ def run(settings: Settings, groups: list[str]) -> None:
         )
     if routing.DEFAULT_GROUP in groups:
         check_model(settings)
-    loop = uvloop.new_event_loop()
-    loop.set_exception_handler(log_loop_error)
-    serving = loop.create_task(_serve(settings, toolbox, groups))
-    while not serving.done():
-        # Raised in a task that a tool started, these two leave the loop. They must fail only that call.
-        with suppress(SystemExit, KeyboardInterrupt):
-            loop.run_until_complete(serving)
-    serving.result()
-    # Tools that outlived the grace period may hold threads that a normal exit would wait for.
+    uvloop.new_event_loop().run_until_complete(_serve(settings, toolbox, groups))
+    # The tools' modules may have started threads on import, which a normal exit would wait for.
     sys.stdout.flush()
     logging.shutdown()
     os._exit(0)
@@ -74,26 +71,31 @@ async def _open(settings: Settings, toolbox: Toolbox, takes_steps: bool) -> Asyn
         store = await Store.open(settings.redis_url, routing.rules(settings, toolbox))
         store.channel.patient = True
         stack.push_async_callback(store.close)
+        name, tracer = f"offpath-{secrets.token_hex(4)}@{socket.gethostname()}", open_tracer()
+        if tracer:
+            stack.callback(tracer.close)
+        calls, links = Calls(store.channel), Links(store.secret, settings.link_lifetime)
+        processes = Supervisor(settings, toolbox, name, links, calls.count_tool_fault)
+        stack.push_async_callback(processes.aclose)
+        if settings.tools:
+            await processes.start(Group())
         sender = Sender(AddressGuard(settings.webhook_allow), settings.webhook_timeout)
         stack.push_async_callback(sender.aclose)
         model = open_model(settings) if takes_steps else None
         if model:
             stack.push_async_callback(model.aclose)
-        runner = await stack.enter_async_context(Runner(toolbox, settings))
-        name = f"offpath-{secrets.token_hex(4)}@{socket.gethostname()}"
-        yield Worker(name, settings, store, toolbox, runner, model, sender, Links(store.secret, settings.link_lifetime))
+        await processes.wait_until_ready()
+        yield Worker(name, settings, store, calls, toolbox, processes, model, sender, links, tracer)
 
 
 async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> None:
-    loop, tracer = asyncio.get_running_loop(), open_tracer()
-    handlers = {name: with_span(tracer, handler) if tracer else handler for name, handler in HANDLERS.items()}
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(log_loop_error)
     slots = {queue: count for group in groups for queue, count in routing.slots_by_queue(settings, group).items()}
     async with _open(settings, toolbox, routing.DEFAULT_GROUP in groups) as worker:
-        app = make_app(settings)
+        app, tracer = make_app(settings), worker.tracer
+        handlers = {name: with_span(tracer, handler) if tracer else handler for name, handler in HANDLERS.items()}
         events = TaskEvents(app, worker.id)
-        tasks = TaskRunner(app, worker.id, ["offpath.call"])
-        call = handlers["offpath.call"]
-        handlers["offpath.call"] = lambda worker, job: tasks.run(job.claim, call(worker, job))
         pool = Pool(worker, slots, handlers, events)
         node = Node(app, worker, pool.jobs, slots)
         heartbeat, wake, signals = Heartbeat(worker, pool), asyncio.Event(), asyncio.Queue[None]()
@@ -101,18 +103,14 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
             loop.add_signal_handler(number, signals.put_nowait, None)
         prepare_to_serve()
         chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_redis(worker))
-        duties = [asyncio.create_task(chore) for chore in chores]
+        duties = [asyncio.create_task(chore) for chore in (*chores, _offer_tools(worker))]
         intakes = pool.open()
         heartbeat.start()
         node.start()
         log.debug("Worker %s is ready", worker.id)
 
         await _first_of(signals.get(), _failure_of([*duties, *intakes]))
-        await _first_of(
-            pool.drain(),
-            signals.get(),
-            asyncio.sleep(30 if settings.shutdown_grace is None else settings.shutdown_grace),
-        )
+        await _first_of(drain(pool, settings.shutdown_grace), signals.get())
         for job in list(pool.jobs.values()):
             job.stop()
         await _first_of(pool.wait_for_jobs(), asyncio.sleep(LAST_WORDS_SECONDS))
@@ -121,10 +119,15 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         for duty in duties:
             duty.cancel()
         events.close()
-    if tracer:
-        tracer.close()
     if node.failed:
         raise SetupError("Celery stopped with an error, which is logged above.")
+
+
+async def _offer_tools(worker: Worker) -> None:
+    while True:
+        with suppress(StoreFault):  # Logged already.
+            await worker.calls.offer_tools(list(worker.toolbox.tools))
+        await asyncio.sleep(OFFER_PERIOD)
 
 
 async def _failure_of(endless: list[asyncio.Task[None]]) -> None:

@@ -12,10 +12,13 @@ from offpath.routing import call_queue
 from offpath.store.calls import CallPlan
 from offpath.store.steps import StepClaim
 from offpath.store.work import milliseconds
-from offpath.toolkit import ClientTool, Context, Rejected, Tool, ungrounded, ungrounded_error
+from offpath.toolkit import ClientTool, Rejected, Tool, ungrounded, ungrounded_error
+from offpath.toolkit.checks import Decision
 
+from .checks import RequestChecks
 from .job import Worker, error_json
 from .offer import read_offer
+from .processes.messages import CallFacts
 
 MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
 _LONGEST_NAME = 128
@@ -44,7 +47,9 @@ class Planner:
 
     async def plan(self, requests: list[RequestedCall]) -> list[CallPlan]:
         plans = (self._plan(number, request) for number, request in enumerate(requests, self._claim["calls"] + 1))
-        if self._worker.toolbox.has_hooks:  # They may be slow. Without them, tasks would cost more than the checks.
+        tools = (self.offer.tools.get(request["name"]) for request in requests)
+        # Users' code may be slow. Without any, tasks would cost more than the checks.
+        if self._worker.toolbox.has_hooks or any(isinstance(tool, Tool) and tool.has_checks for tool in tools):
             return await asyncio.gather(*plans)
         return [await plan for plan in plans]
 
@@ -58,20 +63,19 @@ class Planner:
                 raise Rejected("call_limit", "This turn may make no more calls. Answer with what you have.")
             if tool is None:
                 raise self._unknown(name)
-            validated = tool.validate(arguments)
-            plan["signature"] = fingerprint([name, validated])
+            checks = RequestChecks(self._worker, tool, arguments)
+            plan["signature"], grounded = await checks.inspect()
             self._check_repeat(plan["signature"])
-            if isinstance(tool, Tool) and (values := tool.grounded(validated)):
-                await self._check_grounded(values)
-            context = self._context(number)
-            await self._worker.toolbox.screen(name, validated, context)
+            if grounded:
+                await self._check_grounded(grounded)
+            decision = await checks.screen(self._facts(number))
         except Rejected as rejection:
             if "signature" not in plan:
                 plan["signature"] = fingerprint([name, arguments])
             return plan | {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
-        return plan | self._dispatch(tool, validated, context)
+        return plan | self._dispatch(tool, decision)
 
-    def _dispatch(self, tool: Tool | ClientTool, validated: dict[str, Any], context: Context) -> CallPlan:
+    def _dispatch(self, tool: Tool | ClientTool, decision: Decision) -> CallPlan:
         wait_timeout = self._worker.settings.wait_timeout
         if isinstance(tool, ClientTool):
             return {"status": "needs_result", "client": True, "wait": milliseconds(wait_timeout)}
@@ -80,11 +84,13 @@ class Planner:
             "queue": call_queue(tool),
             "timeout": milliseconds(tool.timeout),
             "idempotent": tool.idempotent,
-            "status_text": tool.status_text(validated, context),
+            "status_text": decision.status_text,
         }
-        if tool.needs_approval(validated, context):
-            wait = milliseconds(tool.wait_timeout or wait_timeout)
-            plan |= {"status": "needs_approval", "approver": tool.approver, "wait": wait}
+        if hooks := self._worker.toolbox.hooks_digest:
+            plan["hooks"] = hooks
+        if decision.to_approve:
+            plan |= {"status": "needs_approval", "arguments": decision.to_approve, "defaults_shown": True}
+            plan |= {"approver": tool.approver, "wait": milliseconds(tool.wait_timeout or wait_timeout)}
         return plan
 
     def _unknown(self, name: str) -> Rejected:
@@ -111,13 +117,7 @@ class Planner:
             entries = await self._worker.store.work.older_history(claim["tenant"], claim["conversation"], before)
             before -= len(entries)
 
-    def _context(self, number: int) -> Context:
+    def _facts(self, number: int) -> CallFacts:
         claim = self._claim
-        return Context(
-            call_id=f"call{claim['id'].removeprefix('turn')}_{number}",
-            tenant=claim["tenant"],
-            vars=jsontext.loads(claim["context"])["vars"],
-            turn_id=claim["id"],
-            conversation_id=claim["conversation"],
-            state=self._worker.runner.state,
-        )
+        call_id = f"call{claim['id'].removeprefix('turn')}_{number}"
+        return CallFacts(call_id, claim["tenant"], claim["context"], claim["id"], claim["conversation"])

@@ -1,10 +1,14 @@
 """Settling calls that wait for someone. The first settlement wins: a repeat is harmless, and any other gets 409."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 
 from offpath import jsontext
 from offpath.ids import fingerprint
-from offpath.toolkit import Rejected
+from offpath.toolkit import Rejected, Tool
+from offpath.toolkit.checks import inspect_request
+from offpath.toolkit.toolbox import check_threads
 
 from ..bodies import body_schema, json_response, read_body
 from ..problems import invalid
@@ -26,7 +30,7 @@ async def approve_call(request: Request, call_id: str) -> Response:
         arguments, limit = jsontext.dumps(edited), services_of(request).settings.model_result_bytes
         if len(arguments) > limit:  # The model is shown them whole, with the result.
             raise invalid([("arguments", f"they are over {limit:,} bytes as JSON (OFFPATH_MODEL_RESULT_BYTES)")])
-        signature = await _check_edit(request, call_id, edited)
+        arguments, signature = await _check_edit(request, call_id, edited)
     turns = services_of(request).store.turns
     return _answer(
         request,
@@ -50,19 +54,24 @@ async def answer_call(request: Request, call_id: str) -> Response:
     return _answer(request, await give_result(request, call_id, await read_body(request, CallResult)))
 
 
-async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> str | None:
-    """Returns the signature by which a step knows a repeat of the edited call."""
+async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> tuple[bytes, str | None]:
+    """Returns the arguments to run, and the signature by which a step knows a repeat of the edited call."""
     services = services_of(request)
     call = jsontext.loads(await services.store.turns.read_call(address_of(request, call_id)))
     tool = services.toolbox.tools.get(call["name"])
     may_edit = call["approver"] == "user" or not by_link(request)
     if tool and may_edit and call["status"] == "needs_approval":  # Or the store has the better answer.
         try:
-            return fingerprint([tool.name, tool.validate(arguments)])
+            return await check_threads.run(partial(_edited, tool, arguments))
         except Rejected as rejection:
             faults = [(f"arguments.{place}".rstrip("."), cause) for place, cause in rejection.problems]
             raise invalid(faults or [("arguments", rejection.message)], rejection.code) from None
-    return None
+    return jsontext.dumps(arguments), None
+
+
+def _edited(tool: Tool, arguments: dict[str, object]) -> tuple[bytes, str]:
+    arguments = tool.with_defaults(arguments)
+    return jsontext.dumps(arguments), inspect_request(tool, tool.validate(arguments)).signature
 
 
 def _answer(request: Request, call: str | None) -> Response:

@@ -9,6 +9,7 @@ from offpath.store.batches import Row
 from offpath.store.calls import CallPlan
 from offpath.store.work import milliseconds
 from offpath.toolkit import Context, Rejected, Tool, Toolbox
+from offpath.toolkit.checks import to_approve
 from offpath.toolkit.text import one_line
 
 from .rows import MAX_CUSTOM_ID_CHARS, Problem, RawRow
@@ -53,9 +54,9 @@ class Checker:
                 faults += [fault for fault in rejection.problems or [("", rejection.message)] if fault[0] not in known]
             if not faults:
                 self._used[tool.name] = tool
-                needs_approval = tool.needs_approval(validated, self._context)
-                self.needs_approval += needs_approval
-                return Row(tool.name, arguments, carried, needs_approval)
+                shown = to_approve(tool, raw.arguments, validated, self._context)
+                self.needs_approval += shown is not None
+                return Row(tool.name, shown or arguments, carried, shown is not None)
         return Row(one_line(raw.tool, _LONGEST_NAME), arguments, carried, error=self._reject(raw.line, code, faults))
 
     def plans(self, wait_timeout: float) -> list[CallPlan]:
@@ -66,6 +67,7 @@ class Checker:
                 queue=call_queue(tool, "batch"),
                 timeout=milliseconds(tool.timeout),
                 idempotent=tool.idempotent,
+                defaults_shown=True,
                 approver=tool.approver,
                 wait=milliseconds(tool.wait_timeout or wait_timeout),
             )

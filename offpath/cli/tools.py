@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -62,12 +63,16 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
     from offpath.toolkit.outcome import failure
 
     try:
+        if tool.runs_in == "process":
+            alone = import_module("offpath.workers.processes.single_call")
+            outcome: Outcome = await alone.run_isolated(settings, toolbox, tool, arguments, ctx)
+            return outcome
         validated = tool.validate(arguments)
         async with Runner(toolbox, settings) as runner:
             ctx.state = runner.state
             await toolbox.screen(tool.name, validated, ctx)
             async with asyncio.timeout(tool.timeout):
-                return await runner.run(tool, validated, arguments, ctx)
+                return await runner.run(tool, validated, ctx)
     except Rejected as rejected:
         return failure(rejected.code, rejected.message)
     except TimeoutError:

@@ -1,7 +1,11 @@
 """A call as workers plan it, claim it and end it."""
 
+import asyncio
+import secrets
+from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from offpath.store.channel import Channel
 from offpath.store.claims import Claim
 
 
@@ -20,6 +24,8 @@ class CallPlan(TypedDict, total=False):
     status_text: str | None
     wait: int
     approver: str
+    defaults_shown: bool  # The arguments to approve have their defaults written out.
+    hooks: str  # A digest of the hooks that have seen it.
     client: bool
 
 
@@ -28,7 +34,14 @@ class CallClaim(Claim):
     arguments: str
     attempt: int
     retried: int
-    isolate: bool
+    declined: int  # How often a worker gave it back unstarted.
+    timeout: int
+    idempotent: bool
+    repeat: bool  # An earlier attempt may have done the work.
+    suspect: bool  # It may have crashed or stalled a process.
+    approved_by: NotRequired[Literal["operator", "user"]]
+    defaults_shown: bool
+    hooks: str
     screen: bool  # No step has shown these arguments to the before_call hooks.
     context: str
     turn: NotRequired[str]
@@ -37,8 +50,31 @@ class CallClaim(Claim):
 
 
 class CallOutcome(TypedDict, total=False):
-    status: Literal["succeeded", "failed", "rejected", "interrupted", "retry", "deferred"]
+    status: Literal[
+        "succeeded", "failed", "rejected", "interrupted", "retry", "deferred", "lost", "declined", "needs_approval"
+    ]
     result: bytes
     error: bytes
     told: bytes | None  # What the model sees instead of the result or the error.
     delay: int
+    asked: bool  # The tool raised Retry.
+    suspect: bool
+    queue: str  # Where a declined call belongs.
+    unknown_tool: bytes  # Its error, should no other worker have the tool either.
+    arguments: bytes  # To approve.
+    approver: str
+
+
+class Calls:
+    def __init__(self, channel: Channel) -> None:
+        self._ask = channel.ask
+
+    def offer_tools(self, names: Sequence[str]) -> "asyncio.Future[None]":
+        """Calls of these tools wait for this worker for the next minute, if others decline them."""
+        return self._ask("offer_tools", {"tools": names})
+
+    def mark_not_idempotent(self, ticket: str) -> "asyncio.Future[None]":
+        return self._ask("mark_not_idempotent", {"ticket": ticket})
+
+    def count_tool_fault(self, tool: str, fault: str) -> "asyncio.Future[None]":
+        return self._ask("count_tool_fault", {"tool": tool, "fault": fault, "token": secrets.token_hex(12)})

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 _MODULES = (
     "base records index metrics timers limits work claims intake events history conversations accept turns calls "
-    "steps settle legs deliveries batch_rows batch_lines batches batch_calls batch_uploads "
+    "steps settle deploys legs deliveries batch_rows batch_lines batches batch_calls batch_uploads "
     "attempts secret_owner sweep main"
 )
 

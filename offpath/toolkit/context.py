@@ -1,14 +1,12 @@
 """What a tool knows of its call besides the arguments."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from offpath.toolkit.text import one_line
 
 MAX_PROGRESS_CHARS = 500
-_PORTABLE = ("call_id", "tenant", "vars", "turn_id", "conversation_id", "batch_id", "attempt")
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -44,11 +42,3 @@ class Context:
 
     def mark_cancelled(self) -> None:
         self.cancelled = True
-
-
-def portable(ctx: Context) -> dict[str, Any]:
-    """What a tool in another process is told of its call."""
-    fields = {name: getattr(ctx, name) for name in _PORTABLE} | {"callback_url": None}
-    with suppress(Exception):  # Most tools never need one, so its absence is no fault.
-        fields["callback_url"] = ctx.callback_url
-    return fields

@@ -1,8 +1,10 @@
 """A Python function as a tool: hints and docstring in, declaration and validator out."""
 
 import inspect
+import re
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -20,6 +22,8 @@ from offpath.toolkit.shapes import Shape, require_object
 from offpath.toolkit.signals import invalid_arguments
 from offpath.toolkit.text import path_text
 from offpath.toolkit.tool import Tool
+
+_CALLS_PYTHON = ("function", "default_factory", "post_init", "custom_init", "missing")
 
 
 class FunctionTool(Tool):
@@ -40,6 +44,7 @@ class FunctionTool(Tool):
                 property_.setdefault("description", described[name])
         self._shape = Shape([schema], schema)
         self._any_grounded = mentions_grounded(self._model)
+        self.has_validators = _runs_python(self._model.__pydantic_core_schema__)
         name = getattr(function, "__name__", "") if options.name is None else options.name
         super().__init__(Declaration(name, description, schema), options, origin)
 
@@ -64,6 +69,17 @@ class FunctionTool(Tool):
             return []
         return list(marked_values(zip(self._names, self._model.model_fields.values(), strict=True), validated))
 
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        validated, filled = self.validate(arguments), dict(arguments)
+        values = self._model.model_construct(**validated)
+        for field, name in zip(self._model.model_fields, self._names, strict=True):
+            with suppress(Exception):  # A default with no JSON form, or one that does not read back, stays implied.
+                dumped = values.model_dump_json(include={field}, by_alias=True, round_trip=True, warnings=False)
+                value = _merged(arguments.get(name), jsontext.loads(dumped)[name])
+                if self.validate(arguments | {name: value})[name] == validated[name]:
+                    filled[name] = value
+        return filled
+
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
         return self.function(**validated, **dict.fromkeys(self._context_names, ctx))
 
@@ -73,6 +89,28 @@ class _Untitled(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+
+def _runs_python(schema: object) -> bool:
+    """Whether a Pydantic core schema holds a validator, a default factory or the like."""
+    if isinstance(schema, list | tuple):
+        return any(map(_runs_python, schema))
+    if not isinstance(schema, dict):
+        return False
+    if not isinstance(schema.get("type"), str):  # Fields by name, or a model's configuration.
+        return schema.get("regex_engine") == "python-re" or any(map(_runs_python, schema.values()))
+    backtracks = schema.get("regex_engine") == "python-re" or isinstance(schema.get("pattern"), re.Pattern)
+    inner = (value for key, value in schema.items() if key not in ("metadata", "default"))
+    return backtracks or any(map(schema.get, _CALLS_PYTHON)) or any(map(_runs_python, inner))
+
+
+def _merged(given: Any, whole: Any) -> Any:
+    """`given`, with what it leaves out taken from `whole`."""
+    if isinstance(given, dict) and isinstance(whole, dict):
+        return given | {key: _merged(given.get(key), value) for key, value in whole.items()}
+    if isinstance(given, list) and isinstance(whole, list) and len(given) == len(whole):
+        return list(map(_merged, given, whole))
+    return whole if given is None else given
 
 
 def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:

@@ -76,13 +76,20 @@ def _readings(run: str) -> Iterator[str]:
         yield from (part for part in run.split(",") if re.fullmatch(r"[0-9]+(\.[0-9]+)?", part))
 
 
-def _finder(value: Any) -> Callable[[_Passage], bool]:
+def plain_value(value: Any) -> Decimal | str:
+    """What is looked for in the conversation."""
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        number = Decimal(repr(value) if isinstance(value, float) else value)
-        return lambda passage: number in passage.numbers
-    text = _fold(_as_text(value))
+        return Decimal(repr(value) if isinstance(value, float) else value)
+    return _as_text(value)
+
+
+def _finder(value: Any) -> Callable[[_Passage], bool]:
+    value = plain_value(value)
+    if isinstance(value, Decimal):
+        return lambda passage: value in passage.numbers
+    text = _fold(value)
     if not text:
         return lambda passage: True
     # bob@example.com is no token of jim.bob@example.com, nor A-12 of A-12-B; Paris is one of London-Paris.

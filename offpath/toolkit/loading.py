@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from offpath.settings import Settings
 
 
-def load_toolbox(settings: "Settings") -> Toolbox:
+def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = None) -> Toolbox:
     """Raises SetupError. Call it before any event loop runs in this thread."""
-    toolbox = Toolbox()
+    toolbox = Toolbox(mcp_listings=mcp_listings or {})
     seen: set[int] = set()
     for spec in dict.fromkeys(settings.tools):
         if spec.endswith(".json"):

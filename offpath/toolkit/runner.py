@@ -1,14 +1,15 @@
-"""Runs one attempt of a call, on the event loop, in a thread or in another process."""
+"""Runs one attempt of a call in this process: an `async def` tool on the event loop, any other in a thread."""
 
 import asyncio
+import concurrent.futures
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from offpath.toolkit.context import Context
-from offpath.toolkit.isolation import Processes
+from offpath.toolkit.greenlets import run_in_greenlet, wait_in_greenlet
 from offpath.toolkit.lifespans import open_lifespans
 from offpath.toolkit.outcome import Outcome, failure, raised, returned
 from offpath.toolkit.threads import Threads
@@ -19,6 +20,20 @@ if TYPE_CHECKING:
     from offpath.settings import Settings
 
 
+class Stopped(asyncio.CancelledError):
+    """The attempt was cancelled, as opposed to its code having raised CancelledError."""
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    error: BaseException | None = None  # What the tool raised.
+
+
+STOPPED = Ending(failure("cancelled", "The call was cancelled."), Stopped())
+Attempt = Callable[[], Ending]
+Wait = Callable[[Awaitable[Any]], Any]
+
+
 class Runner:
     """Holds the lifespans and connections open. Timeouts, retries and limits are the caller's job."""
 
@@ -26,10 +41,7 @@ class Runner:
         self.state: Any = None
         self._toolbox = toolbox
         self._max_result_bytes = settings.max_result_bytes
-        self._threads = Threads(2 * settings.thread_slots)  # Turns and batches each have that many slots.
-        self._in_threads: set[asyncio.Future[Any]] = set()
-        self._processes = Processes(settings.model_copy(update={"mcp": []}))  # No servers started for nothing.
-        self._processes_with_mcp = Processes(settings)
+        self._threads = Threads()
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -37,67 +49,90 @@ class Runner:
             self.state = await open_lifespans(self._toolbox.lifespans, stack)
             for connection in self._toolbox.connections:
                 await stack.enter_async_context(connection())
-            stack.push_async_callback(self._processes.aclose)
-            stack.push_async_callback(self._processes_with_mcp.aclose)
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        for future in self._in_threads:
-            future.cancel()
         await self._stack.aclose()
 
     async def run(
-        self, tool: Tool, validated: dict[str, Any], arguments: Any, ctx: Context, isolate: bool = False
+        self,
+        tool: Tool,
+        validated: dict[str, Any],
+        ctx: Context,
+        around: Callable[[Attempt], Ending] = lambda attempt: attempt(),
     ) -> Outcome:
-        """Never raises for a tool's fault.
+        """Never raises for a tool's fault. `around` makes the attempt, in the tool's own thread or task.
 
-        To stop it, call `ctx.mark_cancelled()` and cancel the task. A coroutine or a process ends, and CancelledError
-        propagates. A thread cannot be stopped, so its late outcome is awaited and returned.
+        To stop it, call `ctx.mark_cancelled()` and cancel the task. A coroutine ends, and CancelledError propagates.
+        A thread cannot be stopped, so its late outcome is awaited and returned.
         """
-        if isolate or tool.runs_in == "process":
-            processes = self._processes_with_mcp if tool.needs_mcp else self._processes
-            return await processes.run(tool.name, arguments, ctx)
-        return await self.run_in_this_process(tool, validated, ctx)
-
-    async def run_in_this_process(self, tool: Tool, validated: dict[str, Any], ctx: Context) -> Outcome:
         ctx.state = self.state
-        try:
-            if tool.is_async:
-                pending = tool.invoke(validated, ctx)
-            else:
-                pending = await self._in_thread(tool, validated, ctx)
-                if isinstance(pending, Outcome):
-                    return pending
-            value = await pending
-        except BaseException as error:
-            if is_cancellation(error):
-                raise
-            return raised(tool.name, error)
-        return returned(value, self._max_result_bytes)
 
-    async def _in_thread(self, tool: Tool, validated: dict[str, Any], ctx: Context) -> Outcome | Awaitable[Any]:
-        future = self._threads.submit(partial(self._call_def, tool, validated, ctx))
-        self._in_threads.add(future)
-        try:
-            while True:
-                try:
-                    return await asyncio.shield(future)
-                except asyncio.CancelledError:
-                    if future.cancelled() or not ctx.cancelled:  # The process is shutting down.
-                        ctx.mark_cancelled()
-                        raise
-                    if task := asyncio.current_task():
-                        task.uncancel()
-        finally:
-            self._in_threads.discard(future)
+        def attempt(wait: Wait) -> Ending:
+            return STOPPED if ctx.cancelled else around(partial(self._attempt, tool, validated, ctx, wait))
 
-    def _call_def(self, tool: Tool, validated: dict[str, Any], ctx: Context) -> Outcome | Awaitable[Any]:
-        """A `def` that wraps a coroutine function gives an awaitable, for the loop."""
-        if ctx.cancelled:
-            return failure("cancelled", "The call was cancelled before it started.")
+        if tool.is_async:
+            ending = await run_in_greenlet(partial(attempt, _wait_on_loop))
+        else:
+            ending = await self._in_thread(attempt, ctx)
+        if ending is STOPPED:
+            raise asyncio.CancelledError
+        return ending.outcome
+
+    def _attempt(self, tool: Tool, validated: dict[str, Any], ctx: Context, wait: Wait) -> Ending:
         try:
             value = tool.invoke(validated, ctx)
+            if inspect.isawaitable(value):  # A plain `def` may wrap a coroutine function.
+                value = wait(value)
+        except Stopped:
+            return STOPPED
         except BaseException as error:
-            return raised(tool.name, error)
-        return value if inspect.isawaitable(value) else returned(value, self._max_result_bytes)
+            return Ending(raised(tool.name, error), error)
+        return Ending(returned(value, self._max_result_bytes))
+
+    async def _in_thread(self, attempt: Callable[[Wait], Ending], ctx: Context) -> Ending:
+        loop = asyncio.get_running_loop()
+        coroutines: list[concurrent.futures.Future[Any]] = []
+
+        def wait(awaitable: Awaitable[Any]) -> Any:
+            coroutines.append(asyncio.run_coroutine_threadsafe(_caught(awaitable), loop))
+            if ctx.cancelled:
+                coroutines[-1].cancel()
+            try:
+                value, error = coroutines[-1].result()
+            except concurrent.futures.CancelledError:
+                raise Stopped from None
+            if error:
+                raise error
+            return value
+
+        running = self._threads.run(partial(attempt, wait))
+        while True:
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                for coroutine in coroutines:
+                    coroutine.cancel()
+                if running.cancelled() or not ctx.cancelled:  # The process is shutting down.
+                    ctx.mark_cancelled()
+                    raise
+                if task := asyncio.current_task():
+                    task.uncancel()
+
+
+def _wait_on_loop(awaitable: Awaitable[Any]) -> Any:
+    try:
+        return wait_in_greenlet(awaitable)
+    except BaseException as error:
+        if is_cancellation(error):
+            raise Stopped from None
+        raise
+
+
+async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    """SystemExit would leave the event loop."""
+    try:
+        return await awaitable, None
+    except BaseException as error:
+        return None, error

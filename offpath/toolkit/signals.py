@@ -38,6 +38,9 @@ class Rejected(Exception):
         self.problems = list(problems)
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Rejected, (self.code, self.message, self.problems)
+
 
 def invalid_arguments(problems: list[tuple[str, str]]) -> Rejected:
     """Each problem is a place in the arguments, or "" for the whole, and what is wrong there."""

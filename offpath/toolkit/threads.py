@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import contextvars
 import queue
+import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 T = TypeVar("T")
 IDLE_SECONDS = 60
@@ -15,25 +17,30 @@ IDLE_SECONDS = 60
 class Threads:
     """Starts up to `limit` threads as they are needed, and lets idle ones go."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int = sys.maxsize) -> None:
         self._limit = limit
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = 0
         self._unfinished = 0
 
-    def submit(self, function: Callable[[], T]) -> "asyncio.Future[T]":
-        """`function` must not raise: an exception such as StopIteration cannot pass through a future."""
+    def run(self, function: Callable[[], T]) -> "asyncio.Future[T]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         context = contextvars.copy_context()
 
         def job() -> None:
-            value = context.run(function)
+            settle: Callable[[], object]
+            try:
+                settle = partial(future.set_result, context.run(function))
+            except StopIteration:  # A future cannot hold one.
+                settle = partial(future.set_exception, RuntimeError("StopIteration"))
+            except BaseException as error:
+                settle = partial(future.set_exception, error)
             with self._lock:
                 self._unfinished -= 1
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_settle, future, value)
+                loop.call_soon_threadsafe(lambda: future.done() or settle())
 
         with self._lock:
             if self._threads <= self._unfinished and self._threads < self._limit:
@@ -52,8 +59,3 @@ class Threads:
                     if self._threads > self._unfinished:
                         self._threads -= 1
                         return
-
-
-def _settle(future: "asyncio.Future[Any]", value: object) -> None:
-    if not future.done():
-        future.set_result(value)

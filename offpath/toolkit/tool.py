@@ -22,6 +22,7 @@ class Tool(ABC):
 
     is_async = True
     needs_mcp = False
+    has_validators = False  # Validating its arguments runs users' code.
 
     def __init__(self, declaration: Declaration, options: Options, origin: str) -> None:
         check_name(declaration.name)
@@ -41,6 +42,8 @@ class Tool(ABC):
         self.runs_in: Literal["async", "thread", "process"] = (
             "process" if options.isolate else "async" if self.is_async else "thread"
         )
+        # Checking a request for it runs users' code.
+        self.has_checks = self.has_validators or callable(options.approval) or callable(options.status)
         names = declaration.parameters.get("properties", {})
         self._approval_rule = _by_name("approval", self.approval, names) if callable(self.approval) else None
         self._status_rule: Rule | None = None
@@ -60,6 +63,10 @@ class Tool(ABC):
     def grounded(self, validated: dict[str, Any]) -> list[tuple[str, Any]]:
         """The values that must be found in the conversation, each with its place in the arguments."""
         return []
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Valid arguments with each default written out, so that an approver sees it and no deploy can change it."""
+        return arguments
 
     def needs_approval(self, validated: dict[str, Any], ctx: Context) -> bool:
         if self._approval_rule is None:

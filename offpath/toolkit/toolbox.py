@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from offpath.errors import SetupError
+from offpath.ids import fingerprint
 from offpath.toolkit.context import Context
 from offpath.toolkit.outcome import log_fault, sole_cause
 from offpath.toolkit.signals import Rejected, ToolError
@@ -17,7 +18,8 @@ from offpath.toolkit.text import message_of
 from offpath.toolkit.threads import Threads
 from offpath.toolkit.tool import Tool
 
-_hook_threads = Threads(64)
+CHECK_FAILED = "The tool did not run, because a check on the request failed with an internal error."
+check_threads = Threads(32)  # Each may hold a database connection.
 
 
 class CallRequest(NamedTuple):
@@ -34,6 +36,12 @@ class Toolbox:
     hooks: list[Callable[[CallRequest], Any]] = field(default_factory=list)
     lifespans: list[Callable[[], Any]] = field(default_factory=list)
     connections: list[Callable[[], AbstractAsyncContextManager[object]]] = field(default_factory=list)
+    mcp_listings: dict[str, Any] = field(default_factory=dict)  # Each server's tools, so that only one process asks.
+
+    @cached_property
+    def hooks_digest(self) -> str:
+        """Tells whether a deploy has added a hook since a call was planned."""
+        return fingerprint([getattr(hook, "__qualname__", "") for hook in self.hooks]) if self.hooks else ""
 
     @property
     def has_hooks(self) -> bool:
@@ -53,9 +61,7 @@ class Toolbox:
                 if inspect.iscoroutinefunction(hook):
                     verdict = hook(request)
                 else:
-                    verdict, error = await _hook_threads.submit(partial(_caught, hook, request))
-                    if error:
-                        raise error
+                    verdict = await check_threads.run(partial(hook, request))
                 if inspect.isawaitable(verdict):
                     verdict = await verdict
                 if verdict is False:  # Surely meant as a refusal, so it must not let the call through.
@@ -74,15 +80,8 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
-def _caught(hook: Callable[[CallRequest], Any], request: CallRequest) -> tuple[Any, BaseException | None]:
-    try:
-        return hook(request), None
-    except BaseException as error:
-        return None, error
-
-
 def _refusal(error: BaseException) -> Rejected:
     if isinstance(error, ToolError):
         return Rejected("refused", message_of(error) or "This call is not allowed.")
     log_fault("A before_call hook", error)
-    return Rejected("refused", "The tool did not run, because a check on the request failed with an internal error.")
+    return Rejected("refused", CHECK_FAILED)

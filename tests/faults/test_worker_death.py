@@ -7,7 +7,7 @@ from offpath.testing import Say
 from tests.chaos.checker import held_slots
 from tests.harness import Receiver, wait_until
 
-from .support import ALL_TOOLS, hasten_recovery, outcomes, send_calls, start_calls, wait_for_readiness
+from .support import outcomes, send_calls, start_calls
 
 
 def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
@@ -49,25 +49,6 @@ def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
     wait_until(lambda: not held_slots(cluster.store))
 
 
-def test_a_call_that_keeps_killing_its_worker_is_given_up_and_its_neighbour_finishes(start_cluster):
-    cluster = start_cluster(tools=ALL_TOOLS)
-    worker = cluster.workers[0]
-    neighbour = start_calls(cluster, ("hold_idempotent", {"gate": "neighbour"}))
-    killer = send_calls(cluster, ("kill_process", {}))
-
-    for _ in range(2):
-        assert worker.wait() == 9
-        recovered = hasten_recovery(cluster)
-        worker.start()
-        wait_until(recovered)
-
-    call = cluster.api.ended(killer)["calls"][0]
-    assert (call["status"], call["attempts"], call["error"]["code"]) == ("failed", 3, "tool_crashed")
-    cluster.open_gate("neighbour")
-    assert outcomes(cluster.api.ended(neighbour)) == [("succeeded", 3)]
-    assert worker.alive
-
-
 def test_a_call_is_given_up_after_five_deaths_even_in_isolation(stack):
     """The test plays the worker, on a queue that the real one does not serve."""
     batch = stack.api.post("/v1/batches", json={"calls": [{"tool": "idle_on_spare", "arguments": {}}]}).json()
@@ -78,7 +59,7 @@ def test_a_call_is_given_up_after_five_deaths_even_in_isolation(stack):
         for attempt in range(10):
             for runs_in in ("async", "process"):
                 for claim in await store.work.claim("doomed", attempt, f"batch.spare.{runs_in}", [call_id], 1):
-                    isolated.append(claim["isolate"])
+                    isolated.append(claim["queue"].endswith("process"))
                     await store.work.abandon("doomed", claim["ticket"], "died")
         await store.work.retire("doomed")
         await store.close()
@@ -87,17 +68,3 @@ def test_a_call_is_given_up_after_five_deaths_even_in_isolation(stack):
     assert asyncio.run(die_with_it()) == [False, False, True, True, True]
     row = stack.api.read(f"/v1/batches/{batch['id']}/results")
     assert (row["status"], row["error"]["code"]) == ("interrupted", "worker_lost")
-
-
-def test_a_blocked_loop_is_named_then_unready_and_in_the_end_exits(start_cluster):
-    cluster = start_cluster(tools=ALL_TOOLS, stuck_timeout=6)
-    worker = cluster.workers[0]
-    turn = start_calls(cluster, ("block_loop", {"gate": "never"}))
-
-    wait_until(lambda: "Tool block_loop blocks the event loop" in worker.log)
-    assert worker.wait() == 1
-
-    assert "stuck for longer than OFFPATH_STUCK_TIMEOUT" in worker.log
-    assert cluster.store.hvals("offpath:consuming") == [""], "its last heartbeat said that it took nothing"
-    assert wait_for_readiness(cluster.api, 503)["code"] == "no_worker"
-    assert outcomes(cluster.api.read(f"/v1/turns/{turn['id']}")) == [("running", 1)]

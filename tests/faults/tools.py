@@ -1,9 +1,7 @@
-"""Tools that harm the worker they run in, or look at it from inside."""
+"""Tools that look at their process from inside."""
 
-import os
 import subprocess
 import sys
-import time
 from contextvars import ContextVar
 
 from celery.signals import task_prerun
@@ -16,20 +14,6 @@ task_id = ContextVar("task_id", default=None)
 @task_prerun.connect
 def note_task(task, **_):
     task_id.set(task.request.id)
-
-
-@tool(idempotent=True)
-async def kill_process() -> None:
-    """End the process, as a crash in native code would."""
-    os._exit(9)
-
-
-@tool
-async def block_loop(gate: str) -> str:
-    """Wait at a gate without awaiting."""
-    while not os.path.exists(os.path.join(os.environ["TEST_FOLDER"], f"gate-{gate}")):
-        time.sleep(0.01)
-    return gate
 
 
 @tool

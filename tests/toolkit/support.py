@@ -62,7 +62,7 @@ class Bench:
 
     async def call(self, name: str, arguments: Any = None, ctx: Context | None = None) -> Outcome:
         tool, arguments = self.toolbox.tools[name], arguments or {}
-        return await self.runner.run(tool, tool.validate(arguments), arguments, ctx or Context())
+        return await self.runner.run(tool, tool.validate(arguments), ctx or Context())
 
     def once(self, name: str, arguments: Any = None, ctx: Context | None = None) -> Outcome:
         return self.run(lambda: self.call(name, arguments, ctx))

@@ -30,7 +30,7 @@ def make_app(settings: Settings) -> Celery:
         raise SetupError(
             "Set OFFPATH_REDIS_URL. With `offpath up`, it is unix:// and the path of .offpath/redis/socket."
         )
-    app = Celery("offpath", amqp=_Amqp, fixups=[])
+    app = Celery("offpath", amqp=_Amqp, fixups=[], set_as_current=False)
     app.conf.update(
         **_broker(settings.redis_url),
         broker_transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 2},

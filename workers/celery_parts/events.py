@@ -52,8 +52,8 @@ class TaskEvents:
             event |= {"type": "task-revoked", "terminated": True}
         elif outcome is None:
             event |= {"type": "task-failed", "exception": "internal_error"}
-        elif outcome["status"] == "retry":
-            event |= {"type": "task-retried", "exception": failure_code(outcome)}
+        elif outcome["status"] in ("retry", "lost", "declined", "needs_approval"):
+            event |= {"type": "task-retried", "exception": failure_code(outcome) or outcome["status"]}
         elif code := failure_code(outcome):
             event |= {"type": "task-failed", "exception": code}
         self.add(event)

@@ -20,6 +20,7 @@ from offpath.store.connection import RECONNECT_PAUSE, without_password
 from ..job import Job, Worker
 
 HEARTBEAT_PERIOD = 2.0
+_TASKS = ("offpath.call", "offpath.delivery", "offpath.step")
 # These would change queues, limits or the pool behind the store's back.
 _UNSUPPORTED = (
     "add_consumer cancel_consumer rate_limit time_limit pool_grow pool_shrink pool_restart autoscale "
@@ -71,6 +72,7 @@ class Node:
         control.control_command(name="terminate", args=[("signal", str)], **ids)(self._revoke)
         control.inspect_command(name="active")(lambda *_, **__: [self._describe(job) for job in self._snapshot()])
         control.inspect_command(name="query_task", variadic="ids")(self._query)
+        control.inspect_command(name="registered")(lambda *_, **__: _TASKS)
         control.inspect_command(name="stats")(self._stats)
         for name in _UNSUPPORTED.split():
             control.control_command(name=name)(lambda *_, **__: control.nok("Offpath's settings decide this."))

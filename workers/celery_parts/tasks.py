@@ -1,48 +1,74 @@
-"""Runs a coroutine as a Celery task.
+"""A call as a Celery task. The tracer runs around the tool, in its own thread or task, and sees its real outcome."""
 
-Celery's tracer is synchronous, so it runs in a greenlet. The task's body switches back to the event loop, which
-awaits the coroutine and then lets the tracer finish. Celery's task signals fire as they do in any worker.
-"""
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from os import getpid
+from typing import Any
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from celery import Celery, exceptions, signals
+from celery.app import trace
 
-from celery import Celery
-from celery.app.trace import build_tracer
-from greenlet import getcurrent, greenlet
-
-from offpath.store.claims import Claim
-
-T = TypeVar("T")
-MOST_IDLE_GREENLETS = 1000  # Making one costs more than a whole instant call.
+from offpath import jsontext
+from offpath.toolkit import Context, ToolError
+from offpath.toolkit.outcome import sole_cause
+from offpath.toolkit.runner import STOPPED, Attempt, Ending
 
 
-def _body(record_id: str) -> None:
-    getcurrent().parent.switch()
-
-
-def _trace_tasks(tracer: Callable[..., object], arguments: tuple[Any, ...]) -> None:
-    while True:
-        tracer(*arguments)
-        tracer, arguments = getcurrent().parent.switch()
-
-
-class TaskRunner:
-    def __init__(self, app: Celery, hostname: str, names: Sequence[str]) -> None:
+class CallTasks:
+    def __init__(self, hostname: str) -> None:
         self._hostname = hostname
-        tasks = {name: app.task(name=name, shared=False, lazy=False)(_body) for name in names}
-        self._tracers = {name: build_tracer(name, task, app.loader, hostname, app=app) for name, task in tasks.items()}
-        self._idle: list[greenlet] = []
+        # It sends nothing, so nothing that the tools' own app or environment configures may reach it.
+        self._app = Celery("offpath", set_as_current=False, fixups=[], loader="app")
+        self._app.backend_cls = "disabled"
+        self._tracers: dict[str, Callable[..., object]] = {}
+        logging.getLogger("celery.app.trace").disabled = True  # It logs results and exceptions' messages.
 
-    async def run(self, claim: Claim, work: Awaitable[T]) -> T:
-        request = {"id": claim["task_id"], "shadow": claim["label"], "hostname": self._hostname}
-        tracing = self._idle.pop() if self._idle else greenlet(_trace_tasks)
-        tracing.gr_context = getcurrent().gr_context  # What a signal handler sets, the coroutine sees.
-        tracing.switch(self._tracers[claim["task"]], (claim["task_id"], (claim["id"],), {}, request))
+    @contextmanager
+    def worker_process(self) -> Iterator[None]:
+        """Integrations such as OpenTelemetry's set themselves up on these signals."""
+        signals.worker_process_init.send(sender=None)
         try:
-            return await work
+            yield
         finally:
-            tracing.switch()
-            tracing.gr_context = None
-            if len(self._idle) < MOST_IDLE_GREENLETS:
-                self._idle.append(tracing)
+            signals.worker_process_shutdown.send(sender=None, pid=getpid(), exitcode=0)
+
+    def trace(self, name: str, ctx: Context, attempt: Attempt, timed_out: Callable[[], bool]) -> Ending:
+        endings: list[Ending] = []
+
+        def body() -> object:
+            endings.append(attempt())
+            return _as_celery_sees(endings[0], timed_out())
+
+        request = {"id": ctx.call_id, "hostname": self._hostname, "retries": ctx.attempt - 1, "offpath_body": body}
+        (self._tracers.get(name) or self._build(name))(ctx.call_id, (ctx.call_id,), {}, request)
+        return endings[0]
+
+    def _build(self, name: str) -> Callable[..., object]:
+        options = {"bind": True, "shared": False, "lazy": False, "ignore_result": True, "throws": (ToolError,)}
+        task = self._app.task(name=f"tool.{name}", **options)(_run_body)
+        # Looked up now, since Sentry replaces it.
+        self._tracers[name] = trace.build_tracer(task.name, task, self._app.loader, self._hostname, app=self._app)
+        return self._tracers[name]
+
+
+def _run_body(task: Any, call_id: str) -> object:
+    return task.request.offpath_body()
+
+
+def _as_celery_sees(ending: Ending, timed_out: bool) -> object:
+    outcome, error = ending.outcome, ending.error and sole_cause(ending.error)
+    if timed_out:
+        raise exceptions.SoftTimeLimitExceeded
+    if outcome.result is not None:
+        listening = signals.task_success.receivers or signals.task_postrun.receivers
+        return jsontext.loads(outcome.result) if listening else None
+    if ending is STOPPED or outcome.error is None:  # Cancelled, or deferred.
+        raise exceptions.Ignore
+    if outcome.status == "retry":
+        raise exceptions.Retry(exc=error, when=outcome.delay)
+    if isinstance(error, Exception):
+        raise error
+    if outcome.error["code"] == "tool_error":
+        raise ToolError(outcome.error["message"])
+    raise RuntimeError(outcome.error["message"])

@@ -59,7 +59,7 @@ function calls.queue(call, delay, error)
   move(call, 'queued', error)
 end
 
-local function wait(call, status, span)
+function calls.wait(call, status, span)
   move(call, status)
   call.expires = now + span
   timers.set('expire', call.id, call.expires)
@@ -76,7 +76,7 @@ function calls.create(call)
   elseif status == 'rejected' then
     calls.finish(call, { status = status, error = error })
   else
-    wait(call, status, call.wait)
+    calls.wait(call, status, call.wait)
   end
 end
 
@@ -155,22 +155,36 @@ end
 function kind.payload(call)
   local payload = {
     name = call.name, arguments = records.get(call, 'arguments'), attempt = call.attempts, retried = call.retried or 0,
-    isolate = (call.deaths or 0) >= DEATHS_BEFORE_ISOLATION, screen = call.screen or false,
+    timeout = call.timeout, idempotent = call.idempotent or false, suspect = call.suspect or false,
+    declined = call.declined or 0, screen = call.screen or false, hooks = call.hooks or '',
+    approved_by = call.decision and (call.approved_by or 'operator'), defaults_shown = call.defaults_shown or false,
+    ['repeat'] = call.idempotent and call.attempts > 1 and not call.retry_asked or false,
   }
   owner_of(call).describe(call, payload)
   return payload
 end
 
+-- status -> function(call, outcome), for the outcomes that do not end a call. deploys.lua has more.
+calls.outcomes = {}
+
+function calls.outcomes.retry(call, outcome)
+  call.retried, call.retry_asked, call.declined = (call.retried or 0) + 1, outcome.asked, nil
+  metrics.count('retries|' .. call.label)
+  calls.queue(call, outcome.delay, outcome.error)
+end
+
+function calls.outcomes.deferred(call, outcome)
+  calls.wait(call, 'needs_result', outcome.delay)
+end
+
+-- Its tool process died or stalled. Only a call that may be the cause counts that as a death of its own.
+function calls.outcomes.lost(call, outcome)
+  call.suspect = call.suspect or outcome.suspect
+  kind.lost(call, outcome.suspect and 'died' or 'stopped')
+end
+
 function kind.finished(call, outcome)
-  if outcome.status == 'retry' then
-    call.retried = (call.retried or 0) + 1
-    metrics.count('retries|' .. call.label)
-    calls.queue(call, outcome.delay, outcome.error)
-  elseif outcome.status == 'deferred' then
-    wait(call, 'needs_result', outcome.delay)
-  else
-    calls.finish(call, outcome)
-  end
+  (calls.outcomes[outcome.status] or calls.finish)(call, outcome)
 end
 
 function kind.lost(call, cause)
@@ -182,6 +196,7 @@ function kind.lost(call, cause)
     if deaths >= DEATHS_BEFORE_ISOLATION then
       call.queue = call.queue:gsub('%a+$', 'process')
     end
+    call.retry_asked = nil
     calls.queue(call, 0, json_error('worker_lost', 'Its worker stopped, so it runs again.'))
   else
     local message = call.idempotent and 'Its worker stopped each time it ran, so it was given up.'
@@ -204,6 +219,13 @@ function ops.progress(request)
     call.progress = request.text
     records.save(call)
     owner_of(call).progressed(call)
+  end
+end
+
+function ops.count_tool_fault(request)
+  if not intake.done_before(request.token) then
+    metrics.count('tool_faults|' .. request.tool .. '|' .. request.fault)
+    intake.mark_done(request.token, '')
   end
 end
 

@@ -36,6 +36,7 @@ function ops.approve(request)
       call.signature = request.signature or call.signature
       records.put(call, 'arguments', request.arguments)
     end
+    call.approved_by = request.turn and 'user' or 'operator'
     calls.queue(call)
     if call.turn then
       deliveries.announce(records.load(call.turn), 'turn.progress')

@@ -1,0 +1,53 @@
+"""The checks on a request that may run users' code. That goes to a tool process; without any, nothing does."""
+
+from typing import Any
+
+from offpath.toolkit import ClientTool, Context, Rejected, Tool
+from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request
+from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.toolbox import CHECK_FAILED
+
+from .job import Worker
+from .processes.messages import CallFacts, Inspect, Screen
+from .processes.process import Assignment, NotStarted
+from .processes.supervisor import Group
+
+CHECK_SECONDS = 25  # Two in a row still fit in the minute that a step has beyond the model's answer.
+
+
+class RequestChecks:
+    """Call `inspect`, then `screen`. Both raise Rejected."""
+
+    def __init__(self, worker: Worker, tool: Tool | ClientTool, arguments: Any) -> None:
+        self._worker = worker
+        self._tool = tool
+        self._arguments = arguments
+        self._validated: dict[str, Any] = {}
+
+    async def inspect(self) -> Inspection:
+        tool = self._tool
+        if isinstance(tool, Tool) and tool.has_validators:
+            inspection: Inspection = await self._ask(Inspect(tool.name, self._arguments))
+            return inspection
+        self._validated = tool.validate(self._arguments)
+        return inspect_request(tool, self._validated)
+
+    async def screen(self, facts: CallFacts) -> Decision:
+        tool, has_hooks = self._tool, self._worker.toolbox.has_hooks
+        if isinstance(tool, FunctionTool) and (has_hooks or tool.has_checks):
+            decision: Decision = await self._ask(Screen(tool.name, self._arguments, facts, is_function=True))
+            return decision
+        if has_hooks:
+            await self._ask(Screen(tool.name, self._validated, facts, is_function=False))
+        return decide(tool, self._arguments, self._validated, Context()) if isinstance(tool, Tool) else Decision()
+
+    async def _ask(self, task: Inspect | Screen) -> Any:
+        assignment = Assignment(task, CHECK_SECONDS, traceparent=self._worker.traceparent())
+        try:
+            if answer := await self._worker.processes.run(assignment, Group()):
+                return answer
+        except NotStarted:
+            pass
+        finally:
+            assignment.stop()  # In case the step was cancelled.
+        raise Rejected("refused", CHECK_FAILED)

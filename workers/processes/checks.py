@@ -1,0 +1,75 @@
+"""The checks that run users' code, as a tool process makes them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from offpath import jsontext
+from offpath.toolkit import Context, Outcome, Rejected, Tool, Toolbox
+from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request, to_approve
+from offpath.toolkit.outcome import failure
+from offpath.toolkit.toolbox import check_threads
+
+from .messages import Inspect, Run, Screen
+
+T = TypeVar("T")
+
+
+class Checks:
+    """Each method raises Rejected."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+
+    async def inspect(self, task: Inspect) -> Inspection:
+        tool = self._tool(task.name)
+        return await _off_loop(tool, lambda: inspect_request(tool, tool.validate(task.arguments)))
+
+    async def screen(self, task: Screen, ctx: Context) -> Decision:
+        if not task.is_function:
+            await self._toolbox.screen(task.name, task.arguments, ctx)
+            return Decision()
+        tool = self._tool(task.name)
+        validated = await _off_loop(tool, lambda: tool.validate(task.arguments))
+        await self._toolbox.screen(task.name, validated, ctx)
+        return await _off_loop(tool, lambda: decide(tool, task.arguments, validated, ctx))
+
+    async def before_run(self, task: Run, ctx: Context) -> tuple[dict[str, Any], Outcome | Decision | None]:
+        """Returns the validated arguments, and what happens instead if the tool may not run now.
+
+        The call may have been planned before a deploy, so the code that is about to run has the last word.
+        """
+        tool, arguments = self._tool(task.name), jsontext.loads(task.arguments)
+        if task.repeat and not tool.idempotent:
+            message = "The tool is no longer idempotent, so it is not run again. The outcome is unknown."
+            return {}, failure("not_repeated", message)._replace(status="crashed")
+        if task.facts.turn_id and not tool.chat:
+            raise Rejected("unknown_tool", "The tool did not run, because it is no longer offered in chat.")
+        validated = await _off_loop(tool, lambda: tool.validate(arguments))
+        if task.screen:
+            await self._toolbox.screen(tool.name, validated, ctx)
+        if task.approved_by:
+            await _off_loop(tool, lambda: _check_approval(tool, task, arguments))
+        elif tool.approval and (shown := await _off_loop(tool, lambda: to_approve(tool, arguments, validated, ctx))):
+            return validated, Decision(to_approve=shown)
+        return validated, None
+
+    def _tool(self, name: str) -> Tool:
+        if name not in self._toolbox.tools:
+            raise Rejected("unknown_tool", "The tool has been removed from its file since the worker started.")
+        return self._toolbox.tools[name]
+
+
+def _check_approval(tool: Tool, task: Run, arguments: Any) -> None:
+    """It is not asked for a second time, since a repeat of the first approval would answer that unseen."""
+    if task.approved_by == "user" and tool.approval and tool.approver != "user":
+        change = "now needs an operator's approval"
+    elif task.defaults_shown and tool.with_defaults(arguments) != arguments:
+        change = "has gained an argument that the approver did not see"
+    else:
+        return
+    raise Rejected("approval_outdated", f"The tool did not run: it {change}. Request it again.")
+
+
+async def _off_loop(tool: Tool, check: Callable[[], T]) -> T:
+    """Users' code may block. Offpath's own is quicker than a thread."""
+    return await check_threads.run(check) if tool.has_checks else check()

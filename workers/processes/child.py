@@ -1,0 +1,239 @@
+"""The program that a tool process runs. process.py is the worker's side of it."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import threading
+import types
+from collections.abc import Coroutine, Generator
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import uvloop
+
+from offpath import jsontext
+from offpath.errors import SetupError
+from offpath.logs import log_ids, log_loop_error, set_up_logging
+from offpath.process import prepare_to_serve
+from offpath.settings import Settings
+from offpath.toolkit import Context, Rejected, Runner, Toolbox, load_toolbox
+from offpath.toolkit.outcome import internal_failure, log_fault
+from offpath.toolkit.runner import STOPPED, Attempt, Ending
+from offpath.toolkit.text import clip
+from offpath.tracing import Tracer, open_tracer
+
+from ..celery_parts.tasks import CallTasks
+from .board import Board, Stage
+from .checks import Checks
+from .messages import (
+    CallFacts,
+    Cancel,
+    Done,
+    Inspect,
+    Load,
+    Opened,
+    Progress,
+    Receiver,
+    Request,
+    Run,
+    Screen,
+    frame,
+    receive,
+)
+from .progress import ProgressThrottle
+
+BEAT_PERIOD = 0.05
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class _Replies:
+    """Each is written at once, from any thread, so that no stall or crash can hold back a finished call's result."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+
+    def send(self, message: object) -> None:
+        data = frame(message)
+        with self._lock, suppress(ConnectionError):
+            self._connection.sendall(data)
+
+
+class _Job:
+    __slots__ = ("ctx", "progress", "slot", "task", "timed_out")
+    ctx: Context
+    task: "asyncio.Task[None]"
+
+    def __init__(self, slot: int, progress: ProgressThrottle) -> None:
+        self.slot = slot
+        self.progress = progress
+        self.timed_out = False
+
+
+class _Server:
+    def __init__(self, load: Load, board: Board, replies: _Replies) -> None:
+        sys.path[:] = load.path
+        settings = Settings(**load.settings)
+        set_up_logging(settings)
+        self._links = load.links
+        self._board = board
+        self._replies = replies
+        self._tracer: Tracer | None = open_tracer()
+        self._toolbox: Toolbox = load_toolbox(settings, load.mcp_listings)
+        self._runner = Runner(self._toolbox, settings)
+        self._checks = Checks(self._toolbox)
+        self._tasks = CallTasks(load.worker)
+        self._jobs: dict[int, _Job] = {}
+        self._beating = False
+
+    async def serve(self, requests: socket.socket) -> None:
+        """Until the worker closes its end."""
+        self._loop = asyncio.get_running_loop()
+        with self._tasks.worker_process():
+            async with self._runner:
+                prepare_to_serve()
+                self._replies.send(Opened())
+                _, receiver = await self._loop.create_connection(lambda: Receiver(self._on_message), sock=requests)
+                await receiver.closed.wait()
+        if self._tracer:
+            self._tracer.close()
+
+    def _on_message(self, message: Request | Cancel) -> None:
+        if isinstance(message, Request):
+            self._start(message)
+        elif job := self._jobs.get(message.slot):
+            job.timed_out = message.timed_out
+            job.ctx.mark_cancelled()
+            self._loop.call_soon(job.task.cancel)  # After its first step, or it would end without a reply.
+
+    def _start(self, request: Request) -> None:
+        slot, task = request.slot, request.task
+        job = _Job(slot, ProgressThrottle(self._loop, lambda text: self._replies.send(Progress(slot, text))))
+        job.ctx = Context() if isinstance(task, Inspect) else self._context(task.facts, job)
+        job.task = self._loop.create_task(self._answer(request, job), name=f"tool.{task.name}")
+        self._jobs[slot] = job
+        if not self._beating:
+            self._beat()
+
+    def _beat(self) -> None:
+        self._board.beat()
+        self._beating = bool(self._jobs)
+        if self._beating:
+            self._loop.call_later(BEAT_PERIOD, self._beat)
+
+    def _context(self, facts: CallFacts, job: _Job) -> Context:
+        given, links = jsontext.loads(facts.context), self._links
+        return Context(
+            call_id=facts.call_id,
+            tenant=facts.tenant,
+            vars=given["vars"],
+            turn_id=facts.turn_id,
+            conversation_id=facts.conversation_id,
+            batch_id=facts.batch_id,
+            attempt=facts.attempt,
+            state=self._runner.state,
+            on_progress=job.progress.report,
+            make_callback_url=partial(links.callback_url, given["origin"], facts.tenant, facts.call_id)
+            if links
+            else None,
+        )
+
+    async def _answer(self, request: Request, job: _Job) -> None:
+        log_ids.set(request.log_ids)
+        answer: object = None
+        try:
+            if self._board.enter(job.slot, Stage.CHECKING):
+                with self._tracer.within(request.traceparent) if self._tracer else nullcontext():
+                    answer = await self._shown_on_board(job.slot, self._do(request.task, job))
+        except Rejected as rejection:
+            answer = rejection
+        except asyncio.CancelledError:
+            pass
+        except BaseException as error:
+            log_fault(f"The process of {request.task.name}", error)
+            if self._board.stage(job.slot) is Stage.STARTED:
+                answer = internal_failure(type(error).__name__)
+        job.progress.close()
+        del self._jobs[job.slot]
+        self._replies.send(Done(job.slot, answer))
+
+    async def _do(self, task: Inspect | Screen | Run, job: _Job) -> object:
+        if isinstance(task, Inspect):
+            return await self._checks.inspect(task)
+        if isinstance(task, Screen):
+            return await self._checks.screen(task, job.ctx)
+        validated, obstacle = await self._checks.before_run(task, job.ctx)
+        if obstacle:
+            return obstacle
+
+        def around(attempt: Attempt) -> Ending:
+            if not self._board.enter(job.slot, Stage.STARTED):
+                return STOPPED
+            return self._tasks.trace(task.name, job.ctx, attempt, lambda: job.timed_out)
+
+        return await self._runner.run(self._toolbox.tools[task.name], validated, job.ctx, around)
+
+    @types.coroutine
+    def _shown_on_board(self, slot: int, coroutine: Coroutine[Any, Any, object]) -> Generator[Any, Any, object]:
+        """Names the request for as long as it holds the loop, so that the worker knows which one blocks it."""
+        sent, error = None, None
+        while True:
+            self._board.set_on_loop(slot)
+            try:
+                yielded = coroutine.throw(error) if error else coroutine.send(sent)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                self._board.set_on_loop(None)
+            try:
+                sent, error = (yield yielded), None
+            except BaseException as thrown:
+                sent, error = None, thrown
+
+
+def _leave_stopping_to_the_worker() -> None:
+    """systemd and `pkill` signal every process at once, which would cut running calls short."""
+    before = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    os.register_at_fork(after_in_child=restore)
+
+
+def _run(serving: Coroutine[Any, Any, None]) -> None:
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.set_exception_handler(log_loop_error)
+    task = loop.create_task(serving)
+    while not task.done():
+        # Raised in a task that a tool started, these two leave the loop. They must fail only that call.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(task)
+    task.result()
+
+
+def main() -> None:
+    _leave_stopping_to_the_worker()
+    descriptors = [int(argument) for argument in sys.argv[1:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    requests, replies = socket.socket(fileno=descriptors[0]), _Replies(socket.socket(fileno=descriptors[1]))
+    board = Board(descriptors[2])
+    board.record_crashes()
+    try:
+        server = _Server(receive(requests), board, replies)
+        receive(requests)  # A spare process waits here until it is needed.
+        _run(server.serve(requests))
+    except SetupError as error:
+        replies.send(Opened(clip(str(error), 2000)))
+    except (EOFError, ConnectionError):
+        pass
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""An isolated tool under `offpath call`, which has no worker."""
+
+from typing import Any
+
+from offpath import jsontext
+from offpath.errors import SetupError
+from offpath.settings import Settings
+from offpath.toolkit import Context, Outcome, Tool, Toolbox
+from offpath.toolkit.outcome import failure
+
+from .messages import CallFacts, Run
+from .process import Assignment, Lost, NotStarted
+from .supervisor import Group, Supervisor
+
+
+async def run_isolated(settings: Settings, toolbox: Toolbox, tool: Tool, arguments: Any, ctx: Context) -> Outcome:
+    """Raises Rejected, TimeoutError or SetupError."""
+    facts = CallFacts(ctx.call_id, ctx.tenant, jsontext.dumps({"vars": ctx.vars}).decode())
+    assignment = Assignment(Run(tool.name, jsontext.dumps(arguments).decode(), facts), tool.timeout)
+    assignment.on_progress = ctx.on_progress
+    processes, group = Supervisor(settings, toolbox, "offpath-call"), Group(isolated=True, mcp=tool.needs_mcp)
+    try:
+        await processes.start(group)
+        await processes.wait_until_ready()
+        outcome: Outcome | None = await processes.run(assignment, group)
+    except NotStarted as refusal:
+        raise SetupError(f"The tool's process did not take the call. {refusal.detail}") from None
+    except Lost as loss:
+        return failure("tool_crashed", f"The tool's process {loss.how}.")
+    finally:
+        await processes.aclose()
+    if outcome is None:
+        raise TimeoutError
+    return outcome
