@@ -55,7 +55,8 @@ def rule(function):
 
 
 def _requested(calls):
-    return [(call["name"], call["arguments"]) for call in calls]
+    """An approval writes out the default of `gate`."""
+    return [(call["name"], {key: value for key, value in call["arguments"].items() if value != ""}) for call in calls]
 
 
 def _outcome(record):
@@ -128,10 +129,15 @@ def every_call_has_one_result(found):
             yield from _faults_in_answer(turn, events)
 
 
+def _as_told(error):
+    unknown = {"message": "The tool's process died, so whether it did its work is unknown."}
+    return {"error": error | unknown if error["code"] == "tool_crashed" else error}
+
+
 def _faults_in_answer(turn, events):
     """The model answers with the results that it was shown."""
     last = [call for call in turn["calls"] if call["step"] == turn["calls"][-1]["step"]]
-    results = [{"output": c["result"]} if c["status"] == "succeeded" else {"error": c["error"]} for c in last]
+    results = [{"output": c["result"]} if c["status"] == "succeeded" else _as_told(c["error"]) for c in last]
     if json.loads(turn["answer"]) != [turn["message"], results]:
         yield f"the model of {turn['id']} saw other results than the API shows: {turn['answer']}"
     streamed = ""
@@ -142,17 +148,23 @@ def _faults_in_answer(turn, events):
 
 
 @rule
-def only_a_lost_worker_interrupts(found):
+def only_a_lost_process_interrupts(found):
+    def processes_of(*tools):
+        return {start.process for call, starts in found.calls if call["name"] in tools for start in starts}
+
+    crashed, stalled = processes_of("crashes"), processes_of("holds_gil", "blocks_loop")
     for call, starts in found.calls:
         if call["status"] == "failed":
             yield f"{call['id']} failed: {call['error']}"
         for start in starts:
             is_last = start.attempt == call["attempts"]
             cut_short = call["status"] == "interrupted" if is_last else call["name"] in IDEMPOTENT
-            if cut_short and start.worker not in found.harmed:
-                yield f"{call['id']} was taken from a healthy worker"
-        if call["status"] == "interrupted" and not found.harmed:
-            yield f"{call['id']} was interrupted though no process was harmed"
+            moved = not is_last and start.process in stalled
+            excused = moved or start.worker in found.harmed or start.process in crashed or call["name"] == "hangs"
+            if cut_short and not excused:
+                yield f"{call['id']} was taken from a healthy process"
+        if call["status"] == "interrupted" and not starts and not found.harmed:
+            yield f"{call['id']} was interrupted before it started, though no worker was harmed"
 
 
 @rule

@@ -28,7 +28,7 @@ from .receiver import Receiver
 from .traffic import Traffic
 
 # A slow receiver is to run into its timeout, and nothing is to run into the other limits.
-SETTINGS = {"webhook_timeout": 2, "model_retries": 50, "request_rate": "1000000/s", "shutdown_grace": 120}
+SETTINGS = {"webhook_timeout": 2, "request_rate": "1000000/s"}
 LEAD_SECONDS, TAIL_SECONDS = 0.2, 1.0  # Each fault's share of the turns is sent from just before it to just after.
 
 

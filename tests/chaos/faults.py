@@ -9,7 +9,10 @@ from types import SimpleNamespace
 
 import redis
 
+from . import plans
+
 OUTAGE = 6  # Longer than a worker may be silent.
+MODEL_OUTAGE = 17
 SPELL = 0.5
 QUEUES = [f"offpath:queue:{name}" for name in ("steps", "deliveries", "chat.default.async", "chat.default.thread")]
 FAULTS = {}  # Name to the function, and the parts of the stack that no other fault may touch meanwhile.
@@ -83,7 +86,8 @@ async def freeze_worker(run):
         try:
             await runs_elsewhere(run, held)
             held.release()
-            await run.within_patience(run.traffic.follow(held.turn), "a frozen worker's turn to end")
+            await run.until(lambda: run.ledger.starts() and held.again[-1].ended, "the call to end elsewhere")
+            await asyncio.sleep(SPELL)
         finally:
             held.worker.signal(signal.SIGCONT)
 
@@ -95,6 +99,51 @@ async def drain_worker(run):
         await asyncio.sleep(SPELL)
     await run.until(lambda: not held.worker.alive, "a worker to drain")
     await start_again(run, held.worker)
+
+
+@fault("apis", "workers")
+async def deploy(run):
+    """The API gains a tool before any worker has it, and then the workers are replaced one at a time."""
+    release = run.injected["deploy"] + 1
+    for process in (*run.cluster.apis, *run.cluster.workers):
+        process.env = process.env | {"CHAOS_RELEASE": str(release)}
+
+    async def replace(process):
+        process.signal(signal.SIGTERM)
+        await run.until(lambda: not process.alive, "a process to drain")
+        await start_again(run, process)
+
+    for api in run.cluster.apis:
+        await replace(api)
+    await run.traffic.send_batch(plans.batch_of(release, f"added_{release}"), f"release{release}")
+    for worker in run.cluster.workers:
+        await replace(worker)
+
+
+async def _misbehave(run, tool, seconds):
+    async with held_work(run):
+        _, turn = await run.traffic.send_call(tool, seconds)
+        await run.within_patience(run.traffic.follow(turn), f"the turn of {tool} to end")
+
+
+@fault("tools")
+async def tool_holds_gil(run):
+    await _misbehave(run, "holds_gil", OUTAGE)
+
+
+@fault("tools")
+async def tool_blocks_loop(run):
+    await _misbehave(run, "blocks_loop", 2)
+
+
+@fault("tools")
+async def tool_hangs(run):
+    await _misbehave(run, "hangs", 3600)
+
+
+@fault("tools")
+async def tool_crashes(run):
+    await _misbehave(run, "crashes", SPELL)
 
 
 @fault("apis")
@@ -221,9 +270,10 @@ async def flush_scripts(run):
         await asyncio.sleep(SPELL / 5)
 
 
-async def _trouble(run, party, trouble):
+async def _trouble(run, party, trouble, seconds=0):
     party.trouble = trouble
     try:
+        await asyncio.sleep(seconds)
         await _until_felt(run, lambda: party.troubled)
     finally:
         party.trouble = None
@@ -237,6 +287,11 @@ async def model_429(run):
 @fault("model")
 async def model_503(run):
     await _trouble(run, run.model, 503)
+
+
+@fault("model")
+async def model_outage(run):
+    await _trouble(run, run.model, 503, MODEL_OUTAGE)
 
 
 @fault("model")

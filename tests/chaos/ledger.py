@@ -8,6 +8,7 @@ class Start:
     call_id: str
     attempt: int
     worker: int
+    process: int
     began: float
     ended: float | None = None
 
@@ -26,9 +27,9 @@ class Ledger:
             *lines, _unfinished = file.read().split(b"\n")
         for line in lines:
             self._position += len(line) + 1
-            event, token, call_id, attempt, worker, when = json.loads(line)
+            event, token, call_id, attempt, worker, process, when = json.loads(line)
             if event == "start":
-                self._starts[token].append(Start(call_id, attempt, worker, when))
+                self._starts[token].append(Start(call_id, attempt, worker, process, when))
             for start in self._starts[token]:
                 if event == "end" and (start.call_id, start.attempt, start.worker) == (call_id, attempt, worker):
                     start.ended = when

@@ -58,6 +58,15 @@ def held_turn(number):
     return Plan(name, [calls], f"held-{number}", spared=True)
 
 
+def single_call(number, tool, seconds):
+    name = f"{PRIVATE}-single{number}"
+    return Plan(name, [[(tool, {"token": f"{name}.0.0", "seconds": seconds})]], f"single-{number}", spared=True)
+
+
+def batch_of(number, tool):
+    return _draw_calls(random.Random(number), {tool: 1}, f"{PRIVATE}-{tool}.0", 20)
+
+
 def draw_batch(seed, number):
     return _draw_calls(random.Random(f"{seed} batch {number}"), _FOR_BATCHES, f"{PRIVATE}-batch{number}.0", 20)
 

@@ -1,6 +1,7 @@
 """The tools of a chaos run. Each writes its start and its end to a ledger outside Redis."""
 
 import asyncio
+import ctypes
 import json
 import os
 import time
@@ -11,13 +12,14 @@ from offpath import Context, Retry, ToolError, before_call, tool
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
 LEDGER = os.open(FOLDER / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-WORKER = int(os.environ.setdefault("CHAOS_WORKER", str(os.getpid())))  # An isolated process inherits its worker's.
+WORKER = int(os.environ.setdefault("CHAOS_WORKER", str(os.getpid())))  # A tool process inherits its worker's.
+RELEASE = int(os.environ.get("CHAOS_RELEASE", 0))
 
 
 @contextmanager
 def noted(token, ctx):
     def note(event):
-        line = [event, token, ctx.call_id, ctx.attempt, WORKER, time.time()]
+        line = [event, token, ctx.call_id, ctx.attempt, WORKER, os.getpid(), time.time()]
         os.write(LEDGER, json.dumps(line).encode() + b"\n")
 
     note("start")
@@ -66,6 +68,38 @@ approved = on_the_loop("approved", approval=True)
 denied = on_the_loop("denied", approval=True)
 vetoed = on_the_loop("vetoed")
 mistyped = on_the_loop("mistyped")
+globals().update({f"added_{n}": on_the_loop(f"added_{n}") for n in range(1, RELEASE + 1)})
+
+
+@tool
+def holds_gil(token: str, seconds: float, ctx: Context) -> dict:
+    """Stay in native code."""
+    with noted(token, ctx) as result:
+        ctypes.PyDLL(None).sleep(int(seconds))
+        return result
+
+
+@tool
+async def blocks_loop(token: str, seconds: float, ctx: Context) -> dict:
+    """Wait without awaiting."""
+    with noted(token, ctx) as result:
+        time.sleep(seconds)
+        return result
+
+
+@tool(timeout=1)
+def hangs(token: str, seconds: float, ctx: Context) -> None:
+    """Outlast the timeout."""
+    with noted(token, ctx):
+        time.sleep(seconds)
+
+
+@tool
+def crashes(token: str, seconds: float, ctx: Context) -> None:
+    """Segfault."""
+    with noted(token, ctx):
+        time.sleep(seconds)
+        ctypes.string_at(0)
 
 
 @before_call

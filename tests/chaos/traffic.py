@@ -63,13 +63,17 @@ class Traffic:
         number = next(self._numbers)
         self.in_background(self._see_through(plans.draw_turn(self._seed, number)))
         if number % 100 == 0:
-            self.in_background(self._send_batch(number))
+            self.in_background(self.send_batch(plans.draw_batch(self._seed, number), f"batch{number}"))
 
     def send_extra(self):
         self.in_background(self._see_through(plans.draw_turn(self._seed, 10**9 + next(self._other_numbers))))
 
     async def send_held(self):
         plan = plans.held_turn(next(self._other_numbers))
+        return plan, await self._send(plan)
+
+    async def send_call(self, tool, seconds):
+        plan = plans.single_call(next(self._other_numbers), tool, seconds)
         return plan, await self._send(plan)
 
     async def follow(self, turn):
@@ -97,10 +101,9 @@ class Traffic:
         elif any(tool in _PEOPLE for tool, _ in plan.calls):
             await self.follow(turn)
 
-    async def _send_batch(self, number):
-        calls = plans.draw_batch(self._seed, number)
+    async def send_batch(self, calls, key):
         body = {"calls": [{"tool": tool, "arguments": arguments} for tool, arguments in calls]}
-        self.batches[(await self._post("/v1/batches", body, f"batch{number}"))["id"]] = calls
+        self.batches[(await self._post("/v1/batches", body, key))["id"]] = calls
 
     async def _post(self, path, body, key):
         body = body | {"webhook_url": self._receiver.url}
