@@ -152,5 +152,12 @@ def _family(process: psutil.Process) -> list[psutil.Process]:
 def _role(process: psutil.Process) -> str:
     if process.name().startswith(("redis", "valkey", "postgres")):
         return "store"
-    roles = {"worker": "worker", "api": "api", "uvicorn": "api", "flower": "flower", "up": "parent"}
+    roles = {
+        "worker": "worker",
+        "offpath.workers.processes.child": "tools",
+        "api": "api",
+        "uvicorn": "api",
+        "flower": "flower",
+        "up": "parent",
+    }
     return next((roles[word] for word in process.cmdline() if word in roles), "other")

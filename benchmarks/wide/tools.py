@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 
 from offpath import Context, tool
@@ -64,6 +65,18 @@ def wait_for_cancel(n: int, ctx: Context) -> float:
     while not ctx.cancelled:
         time.sleep(0.001)
     return time.time()
+
+
+@tool(timeout=5)
+def backtrack(n: int) -> bool:
+    """Hold the GIL for ever."""
+    return bool(re.match(r"(a+)+$", "a" * 100 + "b"))
+
+
+@tool(timeout=5)
+async def block_loop(n: int) -> None:
+    """Hold the event loop for a long time."""
+    time.sleep(3600)
 
 
 @tool
