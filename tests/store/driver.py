@@ -91,6 +91,11 @@ class Driver:
             "max_backlog": 10_000,
         }
 
+    def accept(self, tenant, conversation=None, **fields):
+        turn = self.new_turn(conversation or f"chat{next(self.numbers)}", "queue", webhook=False, keyed=False)
+        self.run(self.turns.accept(turn | {"tenant": tenant} | fields))
+        return turn["id"]
+
     def read_turns(self, conversation):
         try:
             page, _ = self.run(self.turns.read_conversation(TENANT, conversation, 0, 1000))
@@ -127,6 +132,11 @@ class Driver:
     def lasting_keys(self):
         shared = {f"offpath:{name}" for name in ("meta", "metrics", "rules", "workers")}
         return sorted(key for key in self.redis.keys("*") if key not in shared and self.redis.pttl(key) == -1)
+
+
+def answered(text="Done."):
+    entry = dumps({"role": "model", "text": text, "calls": []})
+    return {"status": "answered", "usage": [0, 0], "entry": entry, "answer": dumps(text)}
 
 
 def user_entry(text):

@@ -8,6 +8,7 @@ local now -- Redis's clock in milliseconds, read once per round trip. Every time
 local bytes_read, MOST_BYTES_READ = 0, 8 * 1024 * 1024
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
+local gates, queues = {}, {}
 local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
 
 local key = {
@@ -35,6 +36,7 @@ local key = {
   holders = 'offpath:holders:', -- set per limit: tickets that hold a slot
   starts = 'offpath:starts:', -- zset per limit: ticket -> when it started, or +inf until it does
   gate = 'offpath:gate:', -- zset per limit and lane: waiting id -> its place
+  gate_part = 'offpath:gate-part:', -- zset per tenant and gate: the same, for that tenant alone
   once = 'offpath:once:', -- string, expiring: the answer to a request that must not be applied twice
   requests = 'offpath:requests:', -- string per tenant, expiring: requests granted in this span
 }

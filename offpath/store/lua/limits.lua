@@ -79,7 +79,7 @@ local function admit_waiting(limit)
       if admitted == MOST_ADMITTED_AT_ONCE then
         return timers.set('limit', limit, now)
       end
-      local record = records.load(redis.call('ZPOPMIN', gate(limit, lane))[1])
+      local record = gates.pop(gate(limit, lane))
       note_waiting('SREM', record)
       admit(record, rule)
       admitted = admitted + 1
@@ -100,9 +100,7 @@ function limits.enter(record)
     return admit(record, rule)
   end
   record.work = 'gated'
-  -- Counted, not timed: within one millisecond, call 10 would sort before call 2.
-  local last_place = redis.call('ZRANGE', gate(limit, lane), -1, -1, 'WITHSCORES')[2] or 0
-  redis.call('ZADD', gate(limit, lane), last_place + 1, record.id)
+  gates.join(gate(limit, lane), record)
   note_waiting('SADD', record)
   if rule.starts then
     watch_rate(limit, rule)
@@ -110,7 +108,7 @@ function limits.enter(record)
 end
 
 function limits.leave_gate(record)
-  redis.call('ZREM', gate(record.limit, record.lane or 'chat'), record.id)
+  gates.leave(gate(record.limit, record.lane or 'chat'), record)
   note_waiting('SREM', record)
 end
 
@@ -140,14 +138,14 @@ function limits.release(ticket, never_started)
 end
 
 function limits.waiting()
-  local gates = {}
+  local counts = {}
   for _, limit in ipairs(redis.call('HKEYS', key.rules)) do
     for _, lane in ipairs(LANES) do
       local under_it = lane == 'chat' and redis.call('SCARD', gate(limit, 'all')) or 0
-      gates[#gates + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) + under_it }
+      counts[#counts + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) + under_it }
     end
   end
-  return gates
+  return counts
 end
 
 -- `changes` maps a limit to its rule, or to false for none. A change reaches work that already waits.

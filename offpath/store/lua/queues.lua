@@ -1,0 +1,1 @@
+-- The order in which a queue's ready work is claimed.
