@@ -63,6 +63,11 @@ function records.get(record, ...)
   return unpack(found)
 end
 
+function records.size(record, name)
+  local pending = blobs[record.id] and blobs[record.id][name]
+  return pending and #pending or redis.call('HSTRLEN', key.record .. record.id, name)
+end
+
 function records.delete(record)
   loaded[record.id], changed[record.id], blobs[record.id] = false, nil, nil
   redis.call('UNLINK', key.record .. record.id)

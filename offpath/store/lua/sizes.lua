@@ -1,0 +1,57 @@
+-- How many bytes a piece of work brings into a worker. It is measured before it waits, so that a worker can pass it
+-- over without reading it.
+
+-- Small work is bounded by slots alone. A worker has a budget of bytes for medium work, and another for large.
+local MAX_SMALL, MAX_MEDIUM = 16 * 1024, 1024 * 1024
+local measures = {}
+
+function measures.call(call)
+  return records.size(call, 'arguments')
+end
+
+function measures.delivery(delivery)
+  return records.size(delivery, 'data')
+end
+
+-- The history window. Its `weight` will not do, since that counts an attachment as the model does. Only entries that
+-- are new since the last step are read, unless the window has moved or a refused turn was taken out of it.
+function measures.turn(turn)
+  local conversation = turns.conversation(turn)
+  local known = conversation.measured
+  if not known or known.from ~= conversation.window or known.to > conversation.length
+    or (known.turn ~= turn.id and known.to > turn.begins) then
+    known = { from = conversation.window, to = conversation.window, bytes = 0 }
+  end
+  if known.to < conversation.length then
+    for _, entry in ipairs(count_read(redis.call('LRANGE', key.history .. conversation.id, known.to, -1))) do
+      known.bytes = known.bytes + #entry
+    end
+  end
+  known.to, known.turn, conversation.measured = conversation.length, turn.id, known
+  records.save(conversation)
+  return known.bytes
+end
+
+function sizes.measure(record)
+  record.bytes = measures[record.kind](record)
+  records.save(record)
+end
+
+function sizes.class_of(record)
+  local bytes = record.bytes or 0
+  return bytes <= MAX_SMALL and 'small' or bytes <= MAX_MEDIUM and 'medium' or 'large'
+end
+
+-- Takes the record's bytes out of a worker's `allowance`, if they fit. Work larger than the whole budget counts as
+-- the whole budget, and so runs alone in its class.
+function sizes.spend(allowance, record)
+  local class = sizes.class_of(record)
+  if class == 'small' or not allowance.budget then
+    return true
+  end
+  local left = (allowance.bytes[class] or 0) - math.min(record.bytes, allowance.budget)
+  if left >= 0 then
+    allowance.bytes[class] = left
+  end
+  return left >= 0
+end
