@@ -89,13 +89,14 @@ async def serve(handle: Callable[[Request], Response]) -> tuple[asyncio.Server, 
 class Client:
     """Requests to one loopback port, over as many kept-alive connections as are needed at once."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, key: str | None = None) -> None:
         self.port = port
+        self._authorization = f"Authorization: Bearer {key}\r\n" if key else ""
         self._idle: list[_ClientConnection] = []
 
     async def request(self, method: str, path: str, body: bytes = b"") -> Response:
         head = (
-            f"{method} {path} HTTP/1.1\r\nHost: {HOST}:{self.port}\r\n"
+            f"{method} {path} HTTP/1.1\r\nHost: {HOST}:{self.port}\r\n{self._authorization}"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         connection = await self._connection()
