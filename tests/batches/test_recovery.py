@@ -1,5 +1,6 @@
 from collections import Counter
 
+from tests.faults.support import hasten_recovery
 from tests.harness import wait_until
 
 from .steps import counts, ended, results, start
@@ -17,12 +18,14 @@ def test_killing_the_worker_and_redis_leaves_exactly_one_result_per_row(start_cl
     batch = start(api, None, [], calls=[call | {"custom_id": n} for n, call in enumerate(calls)])
     wait_until(lambda: len(cluster.ledger("rows")) > 300)
     cluster.workers[0].kill()
+    recovered = hasten_recovery(cluster)
     cluster.redis.kill()
     for gate in ("hold", "hold_idempotent"):
         cluster.open_gate(gate)
     cluster.redis.start()
     cluster.workers[0].start()
     wait_until(lambda: api.get("/v1/batches").status_code == 200)
+    wait_until(recovered)
 
     final, rows = ended(api, batch), results(api, batch)
     assert [row["custom_id"] for row in rows] == list(range(2000))

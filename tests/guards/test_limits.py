@@ -1,6 +1,7 @@
 import threading
 
 from offpath.testing import Say
+from tests.faults.support import hasten_recovery
 from tests.harness import wait_until
 
 from .steps import cancel, endings, request_calls
@@ -36,9 +37,11 @@ def test_the_slots_of_a_dead_worker_are_freed_and_no_more(tight, name):
     tight.api.calls_reach(turn, "running", "running", "queued", "queued", "queued")
     wait_until(lambda: tight.ledger(name) == ["start"] * 2)
 
+    recovered = hasten_recovery(tight)
     for worker in tight.workers:
         worker.kill()
         worker.start()
+    wait_until(recovered)
 
     tight.api.calls_reach(turn, "interrupted", "interrupted", "running", "running", "queued")
     tight.open_gate(name)
