@@ -5,33 +5,30 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from offpath.logs import log_ids
 from offpath.store.channel import StoreFault
-from offpath.store.claims import Claim
+from offpath.store.claims import Claim, Claims
 from offpath.store.lists import QueueReader
 from offpath.store.work import Outcome
 
+from .capacity import Capacity
 from .celery_parts.events import TaskEvents
 from .job import Handler, Job, Worker
 
 log = logging.getLogger("offpath.worker")
 
 MOST_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
+HELD_BACK_PAUSE = 0.05  # Seconds between looks for new work, while all that is queued must wait.
 
 
 class _Queue:
-    def __init__(self, url: str, name: str, slots: int) -> None:
+    def __init__(self, url: str, name: str, slots: int, budget: int) -> None:
         self.name = name
         self.reader = QueueReader(url, name)
-        self.free = slots
-        self.slot_freed = asyncio.Event()
-
-    def release(self, count: int) -> None:
-        self.free += count
-        self.slot_freed.set()
+        self.capacity = Capacity(slots, budget, shared_out=name == "deliveries")
 
 
 class Pool:
@@ -45,7 +42,8 @@ class Pool:
         self.jobs: dict[str, Job[Any]] = {}  # By ticket.
         self._worker = worker
         self._work = worker.store.work
-        self._queues = {name: _Queue(worker.store.url, name, count) for name, count in slots.items()}
+        url, budget = worker.store.url, worker.settings.step_bytes
+        self._queues = {name: _Queue(url, name, count, budget) for name, count in slots.items()}
         self._handlers = handlers
         self._events = events
         self._tokens = itertools.count(1)
@@ -79,25 +77,40 @@ class Pool:
             await asyncio.wait(self._running)
 
     async def _take_from(self, queue: _Queue) -> None:
-        worker, intake = self._worker, asyncio.current_task()
+        capacity, most = queue.capacity, MOST_TAKEN_AT_ONCE
         try:
             while not self._draining:
-                if not queue.free:
-                    queue.slot_freed.clear()
-                    await queue.slot_freed.wait()
-                elif ids := await queue.reader.pop_ids(min(queue.free, MOST_TAKEN_AT_ONCE)):
-                    self._claiming.add(intake)
-                    with suppress(StoreFault):  # Logged already. The sweep sends them again.
-                        token, history_bytes = next(self._tokens), worker.settings.history_bytes
-                        for claim in await self._work.claim(worker.id, token, queue.name, ids, history_bytes):
-                            self._start(claim)
-                    self._claiming.discard(intake)
+                if not capacity.free:
+                    await capacity.wait_for_release()
+                    continue
+                ids = await queue.reader.pop_ids(min(capacity.free, most))
+                capacity.backlog = capacity.backlog and bool(ids)
+                capacity.held_back = capacity.held_back and bool(ids)
+                started = await self._claim(queue, ids) if ids else 0
+                # The messages of work that is held back return to the queue, so popping many would be wasted.
+                most = min(2 * started + 1, MOST_TAKEN_AT_ONCE) if capacity.held_back else MOST_TAKEN_AT_ONCE
+                if capacity.held_back and not started:
+                    await capacity.wait_for_release(HELD_BACK_PAUSE)
         finally:
             await queue.reader.close()
 
+    async def _claim(self, queue: _Queue, ids: list[str]) -> int:
+        """Returns how many jobs started."""
+        worker, intake, claims = self._worker, asyncio.current_task(), Claims()
+        token, history_bytes = next(self._tokens), worker.settings.history_bytes
+        self._claiming.add(intake)
+        # A fault is logged already, and the sweep sends the messages again.
+        with suppress(StoreFault), queue.capacity.offer_to_queue(len(ids)) as allowance:
+            claims = await self._work.claim(worker.id, token, queue.name, ids, history_bytes, allowance)
+        self._claiming.discard(intake)
+        for claim in claims:
+            self._start(claim)
+        queue.capacity.backlog, queue.capacity.held_back = claims.backlog, claims.held_back
+        return len(claims)
+
     def _start(self, claim: Claim) -> None:
         job, queue = Job(claim), self._queues[claim["queue"]]
-        queue.free -= 1
+        queue.capacity.take(claim)
         self.jobs[job.claim["ticket"]] = job
         self._running.add(asyncio.create_task(self._run(job, queue), name=job.claim["label"]))
 
@@ -127,21 +140,17 @@ class Pool:
         finally:
             del self.jobs[claim["ticket"]]
             self._running.discard(task)
-            queue.release(1)
+            queue.capacity.release(claim)
 
     async def _finish(self, claim: Claim, outcome: Outcome) -> None:
-        """Takes on what follows in the same round trip, where there are slots that no pop under way may need."""
+        """Takes on what follows in the same round trip, where there is room for it."""
         worker, room = self._worker, {}
-        for name, count in () if self._draining else _may_follow(claim, outcome).items():
-            if (queue := self._queues.get(name)) and queue.free >= count + MOST_TAKEN_AT_ONCE:
-                queue.free -= count
-                room[name] = count
-        try:
+        with ExitStack() as offers:
+            for name, wanted in () if self._draining else _may_follow(claim, outcome).items():
+                if (queue := self._queues.get(name)) and (slots := queue.capacity.slots_for_followers(wanted)):
+                    room[name] = offers.enter_context(queue.capacity.offer_to_followers(slots))
             history_bytes = worker.settings.history_bytes
             followers = await self._work.finish(worker.id, claim["ticket"], outcome, room, history_bytes)
-        finally:
-            for name, count in room.items():
-                self._queues[name].release(count)
         for follower in followers:
             self._start(follower)
 

@@ -1,6 +1,6 @@
 """What every piece of claimed work has in common."""
 
-from typing import TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 
 class Claim(TypedDict):
@@ -11,3 +11,20 @@ class Claim(TypedDict):
     task: str  # The Celery task that runs it,
     task_id: str
     label: str  # and the name that Flower shows.
+    bytes: int  # Of history, arguments or message,
+    size: Literal["small", "medium", "large"]  # and the class that this puts it in.
+
+
+class Claims(list[Claim]):
+    backlog = False  # Whether work was left in the queue,
+    held_back = False  # and whether that was for want of bytes, or because its tenant has its share.
+
+
+class Allowance(TypedDict):
+    """What a worker can take from one queue."""
+
+    slots: int
+    budget: NotRequired[int]  # The bytes that it may hold of each class but "small",
+    bytes: NotRequired[dict[str, int]]  # and those that are free.
+    held: NotRequired[dict[str, dict[str, int]]]  # Where it is shared out: each tenant's "slots", and bytes by class.
+    scarce: NotRequired[bool]  # Queued work may need these slots, so work that follows a finish must not pass it.

@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 from offpath import jsontext
 from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel
-from offpath.store.claims import Claim
+from offpath.store.claims import Allowance, Claim, Claims
 from offpath.store.steps import StepOutcome
 
 
@@ -46,16 +46,26 @@ class Work:
     def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
 
-    def claim(
-        self, worker: str, token: int, queue: str, ids: Sequence[str], history_bytes: int
-    ) -> "asyncio.Future[list[Claim]]":
+    async def claim(
+        self,
+        worker: str,
+        token: int,
+        queue: str,
+        ids: Sequence[str],
+        history_bytes: int,
+        allowance: Allowance | None = None,
+    ) -> Claims:
+        """Claim the work whose turn it is, a piece for each popped message in `ids`. A worker's tokens must rise."""
         request = {"worker": worker, "token": token, "queue": queue, "ids": ids, "history_bytes": history_bytes}
-        return self._ask("claim", request)
+        answer = await self._ask("claim", request | {"allowance": allowance or {"slots": len(ids)}})
+        claims = Claims(answer["claims"])
+        claims.backlog, claims.held_back = answer["backlog"], answer["held_back"]
+        return claims
 
     def finish(
-        self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, int], history_bytes: int
+        self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, Allowance], history_bytes: int
     ) -> "asyncio.Future[list[Claim]]":
-        """Finish, and claim the work that follows, as far as `room` has slots for it by queue."""
+        """Finish, and claim the work that follows, as far as `room` allows by queue."""
         request = {"worker": worker, "ticket": ticket, "outcome": outcome, "room": room, "history_bytes": history_bytes}
         return self._ask("finish_and_take", request)
 

@@ -25,6 +25,7 @@ def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
         wait_until(lambda: script.requests and receiver.hooks and all(map(cluster.ledger, ("again", "once", "thread"))))
 
         cluster.workers[0].kill()
+        lease_ended = hasten_recovery(cluster)
         cluster.add_worker(wait=False)
 
         assert api.ended(step)["answer"] == "Asked again."
@@ -33,6 +34,8 @@ def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
     assert receiver.hooks[0].headers["webhook-id"] == receiver.hooks[1].headers["webhook-id"]
 
     cluster.open_gate("again")
+    api.calls_reach(calls, "succeeded", "running", "running")  # These two cannot be run again, so they have a lease.
+    wait_until(lease_ended)
     calls = api.ended(calls)
     assert outcomes(calls) == [("succeeded", 2), ("interrupted", 1), ("interrupted", 1)]
     assert [cluster.ledger(gate) for gate in ("again", "once", "thread")] == [

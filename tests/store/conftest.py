@@ -1,3 +1,4 @@
+import asyncio
 import os
 from contextlib import suppress
 
@@ -8,6 +9,8 @@ from offpath.stack.redis_server import server_command
 from tests.harness import wait_until
 from tests.harness.process import Process
 from tests.models.conftest import connect, no_certificate_bundle, no_real_settings, stand_in  # noqa: F401
+
+from .driver import Driver
 
 
 @pytest.fixture
@@ -25,3 +28,18 @@ def server(tmp_path):
         yield url
     finally:
         process.kill()
+
+
+@pytest.fixture
+def store(server):
+    with asyncio.Runner() as runner:
+        driver = Driver(server, runner.run)
+        yield driver
+        driver.close()
+
+
+@pytest.fixture
+def unlimited(store):
+    """The same, with no limit in front of any queue."""
+    store.redis.delete("offpath:rules")
+    return store

@@ -103,15 +103,19 @@ class Driver:
             return []
         return [item for item in map(json.loads, page.items) if item["object"] == "turn"]
 
-    def claim(self, worker, queue, most):
-        """Pop messages as a worker does. Each is delivered twice."""
+    def claim(self, worker, queue, most, allowance=None):
+        """Pop messages as a worker does."""
         messages = self.redis.rpop(f"offpath:queue:{queue}", most) or []
         ids = [json.loads(json.loads(message)["body"])[0][0] for message in messages]
         if not ids:
             return []
-        claims = self.run(self.work.claim(worker, next(self.numbers), queue, ids, HISTORY_BYTES))
-        assert not self.run(self.work.claim("latecomer", next(self.numbers), queue, ids, HISTORY_BYTES))
+        claims = self.run(self.work.claim(worker, next(self.numbers), queue, ids, HISTORY_BYTES, allowance))
+        if not self.redis.exists(f"offpath:ready:{queue}"):  # Or a second copy of the messages would claim other work.
+            assert not self.run(self.work.claim("latecomer", next(self.numbers), queue, ids, HISTORY_BYTES))
         return claims
+
+    def finish(self, claim, outcome, room=None, worker="worker"):
+        return self.run(self.work.finish(worker, claim["ticket"], outcome, room or {}, HISTORY_BYTES))
 
     def timers(self):
         return sorted(self.redis.zrange("offpath:timers", 0, -1))
@@ -125,9 +129,16 @@ class Driver:
             self.redis.zadd("offpath:workers", {each: 0 if each == worker else FAR**2})
         self._sweep(heard=FAR**2)
 
-    def _sweep(self, heard):
-        self.redis.hset("offpath:meta", mapping={"heard": heard, "steady_since": 0})
-        self.run(self.work.sweep([], {}))
+    def sweep_after(self, worker, silence, reachable=FAR):
+        """One sweep, when the worker was last heard, and Redis came back, so many milliseconds ago."""
+        now = int(time.time() * 1000)
+        if silence is not None:
+            self.redis.zadd("offpath:workers", {worker: now - silence})
+        return self._sweep(heard=FAR**2, steady_since=now - reachable)
+
+    def _sweep(self, heard, steady_since=0):
+        self.redis.hset("offpath:meta", mapping={"heard": heard, "steady_since": steady_since})
+        return self.run(self.work.sweep([], {}))
 
     def lasting_keys(self):
         shared = {f"offpath:{name}" for name in ("meta", "metrics", "rules", "workers")}
@@ -137,6 +148,14 @@ class Driver:
 def answered(text="Done."):
     entry = dumps({"role": "model", "text": text, "calls": []})
     return {"status": "answered", "usage": [0, 0], "entry": entry, "answer": dumps(text)}
+
+
+def requested(count, idempotent=False, arguments=b"{}"):
+    """A step's outcome that starts so many calls."""
+    plan = {"name": "tool", "label": "tool", "status": "queued", "queue": QUEUES[2], "timeout": FAR, "signature": "s"}
+    calls = [plan | {"idempotent": idempotent, "arguments": arguments}] * count
+    entry = dumps({"role": "model", "text": "", "calls": [{"name": "tool", "arguments": {}}] * count})
+    return {"status": "requested", "usage": [0, 0], "entry": entry, "calls": calls}
 
 
 def user_entry(text):

@@ -165,7 +165,8 @@ class Conversations(RuleBasedStateMachine):
     def _finish(self, claim, outcome):
         superseded = claim["ticket"] != self.newest_tickets[claim["id"]]
         before = superseded and self._read()
-        room = dict.fromkeys(QUEUES, next(self.store.numbers) % 3)
+        slots = next(self.store.numbers) % 3
+        room = {queue: {"slots": slots} for queue in QUEUES}
         followers = self.run(self.store.work.finish(claim["worker"], claim["ticket"], outcome, room, HISTORY_BYTES))
         self._hold(claim["worker"], followers)
         self.reached["taken at a finish"] += len(followers)

@@ -1,18 +1,6 @@
 """Tenants take turns at a limit. The driver's model limit is one step at a time."""
 
-import asyncio
-
-import pytest
-
-from .driver import HISTORY_BYTES, Driver, answered
-
-
-@pytest.fixture
-def store(server):
-    with asyncio.Runner() as runner:
-        driver = Driver(server, runner.run)
-        yield driver
-        driver.close()
+from .driver import answered
 
 
 def run_steps(store):
@@ -20,7 +8,7 @@ def run_steps(store):
     while claims := store.claim("worker", "steps", 10):
         [claim] = claims
         order.append(claim["id"])
-        store.run(store.work.finish("worker", claim["ticket"], answered(), {}, HISTORY_BYTES))
+        store.finish(claim, answered())
     return order
 
 

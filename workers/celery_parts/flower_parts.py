@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from celery.events import EventReceiver
@@ -37,15 +38,22 @@ class EventReader(Events):  # type: ignore[misc]
                 time.sleep(RECONNECT_PAUSE)
 
 
+class _Broker:
+    """Counts ready work, not messages: work that is claimed out of order leaves its message behind for a while."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    async def queues(self, names: Iterable[str]) -> list[dict[str, object]]:
+        async with Redis.from_url(self._url, socket_timeout=2) as redis:
+            return [{"name": name, "messages": await redis.zcard(f"offpath:ready:{name}")} for name in names]
+
+
 class _CountsOurQueues:
     settings: dict[str, Any]
 
-    def get_broker(self) -> Any:
-        broker = super().get_broker()  # type: ignore[misc]
-        broker.broker_prefix = "offpath:queue:"
-        # Flower's own client drops a socket URL's database and user.
-        broker.redis = Redis.from_url(self.settings["redis_url"], socket_timeout=2)
-        return broker
+    def get_broker(self) -> _Broker:
+        return _Broker(self.settings["redis_url"])
 
 
 class _BrokerPage(_CountsOurQueues, BrokerView):  # type: ignore[misc]

@@ -8,7 +8,7 @@ local now -- Redis's clock in milliseconds, read once per round trip. Every time
 local bytes_read, MOST_BYTES_READ = 0, 8 * 1024 * 1024
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
-local gates, queues = {}, {}
+local gates, sizes, queues = {}, {}, {}
 local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
 
 local key = {
@@ -30,6 +30,10 @@ local key = {
   idempotency = 'offpath:idempotency:', -- string per tenant and key: "fingerprint id"
   queue = 'offpath:queue:', -- list per queue: Celery messages
   ready = 'offpath:ready:', -- zset per queue: unclaimed id -> when its message was sent
+  rotation = 'offpath:rotation:', -- zset per queue: "class tenant" -> the place of that line
+  line = 'offpath:queue-line:', -- zset per queue, class of size and tenant: unclaimed id -> its place
+  last_claim = 'offpath:last-claim:', -- string per worker and queue, expiring: what its latest claim was given
+  silent = 'offpath:silent:', -- string per worker, expiring: how far the sweep has got with a silent worker's claims
   claims = 'offpath:claims:', -- zset per worker: ticket -> deadline
   stale = 'offpath:stale:', -- set per worker, expiring: tickets whose work it should stop
   inbox = 'offpath:inbox:', -- list per worker, expiring: the same tickets, for a worker to block on

@@ -1,8 +1,19 @@
 -- Giving ready work to a worker: after it has popped a message, or in answer to the finish that made the work ready.
 -- A repeat of either, known by its token, gets the same answer.
 
+local LAST_CLAIM_LIFETIME = 86400000
+
 local function claimed_by(record, request, token)
   return record.token == token and record.worker == request.worker
+end
+
+local function describe(record)
+  local kind = work.kinds[record.kind]
+  local payload = kind.payload(record)
+  payload.id, payload.ticket, payload.tenant, payload.task = record.id, record.ticket, record.tenant, kind.task
+  payload.queue, payload.task_id, payload.label = record.queue, kind.label(record)
+  payload.size, payload.bytes = sizes.class_of(record), record.bytes
+  return payload
 end
 
 -- Claims the `candidates` that are ready, and passes those that do not fit in this round trip to `leave`. Each is
@@ -22,10 +33,7 @@ local function claim_all(candidates, request, token, leave)
       kind.claimed(record, request)
     end
     if claimed_by(record, request, token) then
-      local payload = kind.payload(record)
-      payload.id, payload.ticket, payload.tenant, payload.task = record.id, record.ticket, record.tenant, kind.task
-      payload.queue, payload.task_id, payload.label = record.queue, kind.label(record)
-      payloads[#payloads + 1] = payload
+      payloads[#payloads + 1] = describe(record)
     end
   end
   if deadlines[1] then
@@ -35,26 +43,56 @@ local function claim_all(candidates, request, token, leave)
   return payloads
 end
 
-function ops.claim(request)
-  local found, seen, left, ids = {}, {}, {}, {}
-  for _, id in ipairs(request.ids) do
-    found[#found + 1] = not seen[id] and records.load(id) or nil
+-- The ready work that popped messages name, once each.
+local function named_by(request)
+  local named, seen = {}, {}
+  for rank, id in ipairs(request.ids) do
+    local record = not seen[id] and records.load(id) or nil
     seen[id] = true
+    if queues.is_ready(record, request.queue) then
+      queues.adopt(record, rank)
+      named[#named + 1] = record
+    end
   end
-  local payloads = claim_all(found, request, request.token, function(record) table.insert(left, 1, record) end)
-  for _, record in ipairs(left) do
-    work.put_back(record)
-  end
-  for position, payload in ipairs(payloads) do
-    ids[position] = payload.id
-  end
-  if ids[1] then
-    redis.call('ZREM', key.ready .. request.queue, unpack(ids))
-  end
-  return payloads
+  return named
 end
 
--- A finish by a worker that has `room`, a count for each queue, for the work that follows from it. That work then
+local function claim_in_rotation(request)
+  local named, allowance = named_by(request), request.allowance
+  local chosen, held_back = queues.choose(request.queue, math.min(#request.ids, allowance.slots), allowance)
+  local payloads, claimed, ids = claim_all(chosen, request, request.token, function() end), {}, {}
+  for position, payload in ipairs(payloads) do
+    claimed[position], ids[position] = records.load(payload.id), payload.id
+  end
+  queues.served(request.queue, claimed)
+  for position = #named, 1, -1 do -- Ready work always has a message, so none is taken for lost.
+    if queues.is_ready(named[position], request.queue) then
+      work.put_back(named[position])
+    end
+  end
+  local backlog = redis.call('EXISTS', key.ready .. request.queue) == 1
+  return payloads, { token = request.token, ids = ids, backlog = backlog, held_back = held_back }
+end
+
+-- A worker's tokens rise, and it has one claim under way for each queue. So a request with an earlier token is a copy
+-- that was held up on its way, and nobody would hear what it was given.
+function ops.claim(request)
+  local memo = key.last_claim .. request.worker .. ' ' .. request.queue
+  local packed = redis.call('GET', memo)
+  local last, payloads = packed and cmsgpack.unpack(packed), {}
+  if not last or request.token > last.token then
+    payloads, last = claim_in_rotation(request)
+    redis.call('SET', memo, cmsgpack.pack(last), 'PX', LAST_CLAIM_LIFETIME)
+  else
+    for _, id in ipairs(last.ids) do
+      local record = records.load(id)
+      payloads[#payloads + 1] = record and claimed_by(record, request, request.token) and describe(record) or nil
+    end
+  end
+  return { claims = payloads, backlog = last.backlog, held_back = last.held_back }
+end
+
+-- A finish by a worker that has `room`, an allowance by queue, for the work that follows from it. That work then
 -- needs no message, which saves the turn a pop, a claim and their fsync.
 function ops.finish_and_take(request)
   local finishing, followers, ids = work.held_by(request.ticket), {}, {}

@@ -15,6 +15,11 @@ local function set_status(delivery, status)
   index.set_status(delivery, status)
 end
 
+-- Each tenant has a limit of its own at a host. In a shared one, a tenant's slow endpoints would hold every slot.
+local function limit_for(host, tenant)
+  return 'host/' .. host .. ' ' .. tenant
+end
+
 -- `subject.webhook` is { host, timeout, events }; the blob "target" says where and how to send.
 function deliveries.announce(subject, type)
   local webhook = subject.webhook
@@ -27,7 +32,7 @@ function deliveries.announce(subject, type)
   records.save(subject)
   local delivery = records.create({
     kind = 'delivery', id = id, tenant = subject.tenant, subject = subject.id, type = type, tried = 0, attempts = {},
-    queue = 'deliveries', limit = 'host/' .. webhook.host, timeout = webhook.timeout,
+    queue = 'deliveries', limit = limit_for(webhook.host, subject.tenant), timeout = webhook.timeout,
   })
   records.put(delivery, 'data', index.renderers[subject.kind](subject))
   set_status(delivery, 'pending')
@@ -50,7 +55,7 @@ local function render(delivery)
       .. ',"error":' .. json_text(attempt.error) .. '}'
   end
   return '{"id":"' .. delivery.id .. '","type":"' .. delivery.type .. '","subject_id":"' .. delivery.subject
-    .. '","host":' .. json_text(delivery.limit:sub(6)) .. ',"status":"' .. delivery.status
+    .. '","host":' .. json_text(delivery.limit:match('^host/(%S*)')) .. ',"status":"' .. delivery.status
     .. '","attempts":[' .. table.concat(attempts, ',') .. '],"next_attempt_at":' .. json_time(delivery.due)
     .. ',"created_at":' .. json_time(delivery.created) .. '}'
 end

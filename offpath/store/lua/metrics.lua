@@ -29,10 +29,10 @@ function metrics.flush()
 end
 
 function ops.metrics(request)
-  local queues = {}
+  local lengths = {}
   for _, queue in ipairs(request.queues) do
     local oldest = redis.call('ZRANGE', key.ready .. queue, 0, 0, 'WITHSCORES')[2]
-    queues[#queues + 1] = { queue, redis.call('ZCARD', key.ready .. queue), oldest and now - tonumber(oldest) or 0 }
+    lengths[#lengths + 1] = { queue, redis.call('ZCARD', key.ready .. queue), oldest and now - tonumber(oldest) or 0 }
   end
-  return { buckets = BOUNDS, counters = redis.call('HGETALL', key.metrics), queues = queues, gates = limits.waiting() }
+  return { buckets = BOUNDS, counters = redis.call('HGETALL', key.metrics), queues = lengths, gates = limits.waiting() }
 end

@@ -8,7 +8,7 @@
 -- duplicate message or a stale worker changes nothing.
 
 -- kind -> { task, label(record), claimed(record, request), payload(record), finished(record, outcome),
---           lost(record, cause), late(record, outcome)? }
+--           lost(record, cause), late(record, outcome)?, runs_once(record)? }
 work.kinds = {}
 
 -- A worker enforces timeouts itself. The deadline here is for one that cannot.
@@ -16,7 +16,7 @@ work.DEADLINE_SLACK = 10000
 local STALE_LIFETIME = 3600000
 
 function work.start(record)
-  records.save(record)
+  sizes.measure(record)
   limits.enter(record)
 end
 
@@ -49,27 +49,32 @@ local function celery_message(record, sent)
     .. '","delivery_info":{"exchange":"","routing_key":"' .. key.queue .. record.queue .. '"}}}'
 end
 
-local room, kept
+local allowances, kept
 
 function work.reset()
-  room, kept = {}, nil
+  allowances, kept = {}, nil
 end
 
 function work.send(record)
   record.work = 'ready'
   records.save(record)
-  if (room[record.queue] or 0) > 0 then
-    room[record.queue] = room[record.queue] - 1
+  if not record.bytes then -- An older release started it.
+    sizes.measure(record)
+  end
+  local allowance = allowances[record.queue]
+  if allowance and allowance.slots > 0 and queues.may_bypass(record, allowance) then
+    allowance.slots = allowance.slots - 1
     kept[#kept + 1] = record
   else
+    queues.join(record)
     redis.call('ZADD', key.ready .. record.queue, now, record.id)
     redis.call('LPUSH', key.queue .. record.queue, celery_message(record, now))
   end
 end
 
--- Makes a change, and returns the work that it readied, unsent, as far as `counts` has room for each queue.
-function work.keeping(counts, change, request)
-  room, kept = counts, {}
+-- Makes a change, and returns the work that it readied, unsent, as far as `offered` has an allowance for its queue.
+function work.keeping(offered, change, request)
+  allowances, kept = offered, {}
   change(request)
   local ready = {}
   for _, record in ipairs(kept) do
@@ -98,6 +103,7 @@ end
 
 local function let_go(record)
   record.work, record.ticket, record.worker, record.token = nil, nil, nil, nil
+  record.bytes, record.listed = nil, nil
   records.save(record)
 end
 
@@ -116,7 +122,7 @@ function work.stop(record, let_it_run)
   elseif state == 'delayed' then
     timers.clear('start', record.id)
   elseif state == 'ready' then
-    redis.call('ZREM', key.ready .. record.queue, record.id)
+    queues.leave(record)
     limits.release(ticket, true)
   elseif state == 'running' and not let_it_run then
     tell_to_stop(record)

@@ -1,0 +1,80 @@
+"""What a worker has free for one queue: slots, and bytes for work that is not small."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from offpath.store.claims import Allowance, Claim
+
+PLENTY_OF_SLOTS = 100
+MAX_MEDIUM_BYTES = 1024 * 1024  # As in the store's sizes.lua.
+FOLLOWERS_PART_OF_BYTES = 32  # Many finishes are under way at once, so each is offered only a part of what is free.
+
+
+class Capacity:
+    """With `shared_out`, no tenant may fill it: that is for work whose duration the tenant decides."""
+
+    def __init__(self, slots: int, budget: int, shared_out: bool) -> None:
+        self.free = slots
+        self.backlog = False  # As the last claim found the queue.
+        self.held_back = False
+        self._slots = slots
+        self._budget = budget
+        self._bytes = {"medium": budget, "large": budget}
+        self._held: dict[str, Counter[str]] | None = defaultdict(Counter) if shared_out else None
+        self._freed = asyncio.Event()
+
+    def take(self, claim: Claim) -> None:
+        self._count(claim, 1)
+
+    def release(self, claim: Claim) -> None:
+        self._count(claim, -1)
+        self._freed.set()
+
+    def _count(self, claim: Claim, change: int) -> None:
+        size, amount = claim["size"], change * min(claim["bytes"], self._budget)
+        self.free -= change
+        if size in self._bytes:
+            self._bytes[size] -= amount
+        if self._held is not None:
+            self._held[claim["tenant"]].update({"slots": change, size: amount})
+
+    async def wait_for_release(self, timeout: float | None = None) -> None:
+        self._freed.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._freed.wait()
+
+    @contextmanager
+    def offer_to_queue(self, messages: int) -> Iterator[Allowance]:
+        """Sets aside what a claim may take, while it is under way."""
+        allowance: Allowance = {"slots": self.free, "budget": self._budget, "bytes": dict(self._bytes)}
+        if self._held is not None:
+            allowance["held"] = {tenant: dict(held) for tenant, held in self._held.items() if held["slots"]}
+        with self._set_aside(min(messages, self.free), min(messages * MAX_MEDIUM_BYTES, self._bytes["medium"])):
+            yield allowance
+
+    def slots_for_followers(self, wanted: int) -> int:
+        if self._held is not None:  # Past the half, work goes through the queue, where the store shares it out.
+            return wanted if self.free - wanted >= self._slots / 2 and self._bytes["medium"] >= self._budget / 2 else 0
+        return 0 if self.backlog and self.free < wanted + PLENTY_OF_SLOTS else min(wanted, self.free)
+
+    @contextmanager
+    def offer_to_followers(self, slots: int) -> Iterator[Allowance]:
+        """Sets aside what a finish may take, while it is under way. Large work always goes through the queue."""
+        medium = 0 if self.held_back else self._bytes["medium"] // FOLLOWERS_PART_OF_BYTES
+        scarce = self.free < slots + PLENTY_OF_SLOTS
+        with self._set_aside(slots, medium):
+            yield {"slots": slots, "budget": self._budget, "bytes": {"medium": medium}, "scarce": scarce}
+
+    @contextmanager
+    def _set_aside(self, slots: int, medium_bytes: int) -> Iterator[None]:
+        self.free -= slots
+        self._bytes["medium"] -= medium_bytes
+        try:
+            yield
+        finally:
+            self.free += slots
+            self._bytes["medium"] += medium_bytes
+            self._freed.set()
