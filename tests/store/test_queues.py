@@ -147,6 +147,7 @@ def test_large_arguments_and_large_webhooks_wait_for_bytes_too(unlimited):
     assert unlimited.claim("worker", CALLS, 1, room(large=MB)).held_back
     [call] = unlimited.claim("worker", CALLS, 1, room())
     [step] = unlimited.finish(call, SUCCEEDED, offered)
+    assert step["bytes"] == sum(map(len, step["history"]))
     assert not unlimited.finish(step, answered(), offered)
     assert unlimited.claim("worker", "deliveries", 1, room(large=MB)).held_back
     [delivery] = unlimited.claim("worker", "deliveries", 1, room())

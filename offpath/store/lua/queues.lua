@@ -9,6 +9,11 @@
 local MAX_DROPPED_AT_ONCE = 500
 local MAX_HELD_PER_FREE = 4 -- So one tenant can fill four fifths, the next four fifths of the rest, and so on.
 local last_place = 0
+local first_lines -- queue -> the start of its rotation, as read in this round trip
+
+function queues.reset()
+  first_lines = {}
+end
 
 -- Later than every place before it, even within one millisecond.
 local function next_place()
@@ -30,7 +35,7 @@ end
 
 function queues.join(record, place)
   local line = line_of(record)
-  record.listed = record.fence
+  record.listed, first_lines[record.queue] = record.fence, nil
   records.save(record)
   redis.call('ZADD', line_key(record.queue, line), 'NX', place or next_place(), record.id)
   redis.call('ZADD', key.rotation .. record.queue, 'NX', next_place(), line)
@@ -43,6 +48,7 @@ local function remove(queue, line, ids)
     return true
   end
   redis.call('ZREM', key.rotation .. queue, line)
+  first_lines[queue] = nil
 end
 
 function queues.leave(record)
@@ -145,8 +151,9 @@ end
 -- Whether new work may go straight to the worker that readied it. It never passes another tenant's work, and passes
 -- its own tenant's only where they do not compete for slots or bytes.
 function queues.may_bypass(record, allowance)
-  allowance.lines = allowance.lines or redis.call('ZRANGE', key.rotation .. record.queue, 0, 3) -- A tenant has up to 3.
-  for _, line in ipairs(allowance.lines) do
+  local queue = record.queue
+  first_lines[queue] = first_lines[queue] or redis.call('ZRANGE', key.rotation .. queue, 0, 3) -- A tenant has up to 3.
+  for _, line in ipairs(first_lines[queue]) do
     local class, tenant = line:match('^(%S+) (.*)$')
     if tenant ~= record.tenant or allowance.scarce or (class ~= 'small' and class == sizes.class_of(record)) then
       return false

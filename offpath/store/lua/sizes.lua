@@ -13,23 +13,32 @@ function measures.delivery(delivery)
   return records.size(delivery, 'data')
 end
 
+local function bytes_from(conversation, position)
+  local bytes = 0
+  for _, entry in ipairs(count_read(redis.call('LRANGE', key.history .. conversation.id, position, -1))) do
+    bytes = bytes + #entry
+  end
+  return bytes
+end
+
 -- The history window. Its `weight` will not do, since that counts an attachment as the model does. Only entries that
--- are new since the last step are read, unless the window has moved or a refused turn was taken out of it.
+-- are new since the last measure are read, unless the window has moved or a refused turn was taken out of it.
 function measures.turn(turn)
   local conversation = turns.conversation(turn)
-  local known = conversation.measured
-  if not known or known.from ~= conversation.window or known.to > conversation.length
-    or (known.turn ~= turn.id and known.to > turn.begins) then
-    known = { from = conversation.window, to = conversation.window, bytes = 0 }
+  local known, bytes = conversation.measured, nil
+  local same_window = known and known.from == conversation.window
+  if same_window and known.to <= turn.begins then
+    bytes = known.bytes + bytes_from(conversation, known.to)
+  elseif same_window and known.turn == turn.id then
+    bytes = known.bytes + conversation.weight - known.weight -- Calls and results weigh their length.
+  else
+    bytes = bytes_from(conversation, conversation.window)
   end
-  if known.to < conversation.length then
-    for _, entry in ipairs(count_read(redis.call('LRANGE', key.history .. conversation.id, known.to, -1))) do
-      known.bytes = known.bytes + #entry
-    end
-  end
-  known.to, known.turn, conversation.measured = conversation.length, turn.id, known
+  conversation.measured = {
+    turn = turn.id, from = conversation.window, to = conversation.length, weight = conversation.weight, bytes = bytes,
+  }
   records.save(conversation)
-  return known.bytes
+  return bytes
 end
 
 function sizes.measure(record)

@@ -53,6 +53,7 @@ local allowances, kept
 
 function work.reset()
   allowances, kept = {}, nil
+  queues.reset()
 end
 
 function work.send(record)
@@ -80,7 +81,7 @@ function work.keeping(offered, change, request)
   for _, record in ipairs(kept) do
     ready[#ready + 1] = record.work == 'ready' and record or nil
   end
-  work.reset()
+  allowances, kept = {}, nil
   return ready
 end
 
