@@ -15,6 +15,7 @@ def run_steps(store):
 def test_tenants_pass_a_gate_in_rotation_and_each_in_its_own_order(store):
     busy = [store.accept("busy") for _ in range(12)]
     quiet = [store.accept("quiet") for _ in range(2)]
+    assert not [key for key in store.lasting_keys() if "gate-part" in key], "the last release would leave them behind"
 
     assert run_steps(store) == [*busy[:3], quiet[0], busy[3], quiet[1], *busy[4:]]
     assert not store.redis.keys("offpath:gate*")

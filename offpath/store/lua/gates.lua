@@ -1,6 +1,8 @@
 -- The order at a limit's gate: tenants in rotation, and each tenant's work as it came. A gate is one sorted set of
 -- places. A second set for each tenant holds that tenant's part of it, to tell where its last place is.
 
+local PART_LIFETIME = 7 * 86400000 -- An older release admits work without taking it out of its part.
+
 local function part_of(gate, record)
   return key.gate_part .. record.tenant .. ' ' .. gate:sub(#key.gate + 1)
 end
@@ -13,11 +15,12 @@ end
 function gates.join(gate, record)
   local part, head = part_of(gate, record), place_at(gate, 0)
   if head == 0 then
-    redis.call('DEL', part) -- An older release admits work without taking it from here.
+    redis.call('DEL', part)
   end
   local place = math.max(head, place_at(part, -1)) + 1
   redis.call('ZADD', gate, place, record.id)
   redis.call('ZADD', part, place, record.id)
+  redis.call('PEXPIRE', part, PART_LIFETIME)
 end
 
 function gates.leave(gate, record)
