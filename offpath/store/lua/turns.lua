@@ -103,7 +103,6 @@ local function return_from_aside(turn, news)
 end
 
 local function start_step(turn)
-  batches.make_way()
   turn.phase, turn.step, turn.attempts, turn.retried, turn.losses = 'step', turn.step + 1, 0, 0, 0
   work.start(turn)
 end

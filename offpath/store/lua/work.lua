@@ -17,7 +17,9 @@ local STALE_LIFETIME = 3600000
 
 function work.start(record)
   records.save(record)
-  limits.enter(record)
+  if not (record.batch and batches.holds_back(record)) then
+    limits.enter(record)
+  end
 end
 
 function work.start_later(record, delay)
