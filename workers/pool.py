@@ -26,7 +26,7 @@ class _Queue:
     def __init__(self, url: str, name: str, slots: int) -> None:
         self.name = name
         self.reader = QueueReader(url, name)
-        self.free = slots
+        self.slots = self.free = slots
         self.slot_freed = asyncio.Event()
 
     def release(self, count: int) -> None:
@@ -59,7 +59,9 @@ class Pool:
         return self._intakes
 
     def consuming(self) -> list[str]:
-        return [name for name, queue in self._queues.items() if queue.reader.connected and not self._draining]
+        """Each queue by name, and again as "name=slots", from which a batch tells what holds it back."""
+        queues = [queue for queue in self._queues.values() if queue.reader.connected and not self._draining]
+        return [word for queue in queues for word in (queue.name, f"{queue.name}={queue.slots}")]
 
     def stop_job(self, ticket: str) -> None:
         if job := self.jobs.get(ticket):
