@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 import msgpack
-from redis.exceptions import ResponseError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
 from offpath.store import library
 from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection
@@ -126,7 +126,10 @@ class Channel:
         except ResponseError as error:
             if "Function not found" not in str(error):
                 raise
-        await self._connection.execute("FUNCTION", "LOAD", "REPLACE", library.SOURCE, timeout=timeout)
+        try:
+            await self._connection.execute("FUNCTION", "LOAD", "REPLACE", library.SOURCE, timeout=timeout)
+        except OutOfMemoryError:  # A full Redis takes no new library, yet only the library can make room in it.
+            return await self._connection.execute("EVAL", library.SCRIPT, 0, *operations, timeout=timeout)
         return await self._connection.execute("FCALL", library.NAME, 0, *operations, timeout=timeout)
 
     def _note_reachable(self, reachable: bool, error: Exception | None = None) -> None:

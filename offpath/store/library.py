@@ -5,17 +5,20 @@ from importlib.resources import files
 
 _MODULES = (
     "base records index metrics timers limits work claims intake events history conversations accept turns calls "
-    "steps settle legs deliveries batch_rows batch_lines batches batch_calls batch_uploads sweep main"
+    "steps settle legs deliveries batch_rows batch_memory batch_width batch_lines batches batch_calls batch_uploads "
+    "sweep main"
 )
 
 
-def _build() -> tuple[str, str]:
+def _build() -> tuple[str, str, str]:
     folder = files("offpath.store") / "lua"
     base, *rest = ((folder / f"{name}.lua").read_text(encoding="utf-8") for name in _MODULES.split())
-    code = base + "".join(f"do\n{module}end\n" for module in rest)
+    code = "local entry_point\n" + base + "".join(f"do\n{module}end\n" for module in rest)
     # Named by content, so two releases can share a Redis during a rolling upgrade.
     name = "offpath_" + hashlib.sha256(code.encode()).hexdigest()[:16]
-    return name, f"#!lua name={name}\nlocal NAME = '{name}'\n{code}"
+    function = f"{{ function_name = '{name}', callback = entry_point, flags = {{ 'allow-oom', 'no-cluster' }} }}"
+    library = f"#!lua name={name}\n{code}redis.register_function({function})\n"
+    return name, library, f"#!lua flags=allow-oom,no-cluster\n{code}return entry_point(KEYS, ARGV)\n"
 
 
-NAME, SOURCE = _build()
+NAME, SOURCE, SCRIPT = _build()  # SCRIPT is the same code for EVAL.

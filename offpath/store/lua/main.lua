@@ -54,4 +54,4 @@ local function run(_, arguments)
   return cmsgpack.pack(answers)
 end
 
-redis.register_function({ function_name = NAME, callback = run, flags = { 'allow-oom', 'no-cluster' } })
+entry_point = run
