@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from celery.worker import control, state
 from celery.worker.consumer import Consumer, Events
 from kombu import Queue
 from kombu.utils.functional import maybe_list
+from redis.exceptions import OutOfMemoryError
 
 from offpath.store.connection import RECONNECT_PAUSE, without_password
 
@@ -41,6 +43,7 @@ class Node:
     def start(self) -> None:
         self._app.conf.task_queues = [Queue(name) for name in self._slots]
         self._app.steps["consumer"].add(_Heart)
+        self._app.store_is_full = self._store_is_full
         self._register_commands()
         threading.Thread(target=self._run, name="offpath-celery", daemon=True).start()
 
@@ -64,6 +67,9 @@ class Node:
             raise
         finally:
             os.kill(os.getpid(), signal.SIGTERM)  # `celery control shutdown` drains, as SIGTERM does.
+
+    def _store_is_full(self) -> bool:
+        return asyncio.run_coroutine_threadsafe(self._worker.store.memory(), self._loop).result().level == "full"
 
     def _register_commands(self) -> None:
         ids = {"variadic": "task_id", "signature": "[id1 [id2 [... [idN]]]]"}
@@ -114,6 +120,14 @@ class _Consumer(Consumer):  # type: ignore[misc]
     def ensure_connected(self, connection: Any) -> Any:
         """Celery's own backs off to 30 s, and a revoke sent meanwhile is lost. The store logs the outage."""
         return connection.ensure_connection(interval_start=RECONNECT_PAUSE, interval_step=0)
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        """A full Redis refuses Celery's first write. Left alone, it would try and log that five times a second."""
+        super().on_connection_error_after_connected(error)
+        while isinstance(error, OutOfMemoryError):
+            time.sleep(1)
+            if not self.app.store_is_full():
+                return
 
 
 class _Heart(bootsteps.StartStopStep):  # type: ignore[misc]
