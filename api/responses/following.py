@@ -42,7 +42,8 @@ async def frames(request: Request, leg: Leg, starting_after: int) -> AsyncIterat
 
 async def _events_of(request: Request, leg: Leg, after: int) -> AsyncIterator[list[Event]]:
     """The turn's events, up to the one that ends this leg."""
-    async for events in follow_events(services_of(request), caller_of(request).tenant, leg.turn["id"], after):
+    services, tenant = services_of(request), caller_of(request).tenant
+    async for events in follow_events(services, tenant, leg.turn["id"], after, brief=True):
         for position, event in enumerate(events):
             call = event.type == "call" and jsontext.loads(event.json)["call"]
             if call and call["client"] and call["step"] > leg.step:

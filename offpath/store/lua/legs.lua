@@ -26,7 +26,8 @@ function ops.leg(request)
   for position, call in ipairs(client_calls(turn)) do
     tokens[position] = { call.step, unpack(call.tokens) }
   end
-  return { turn = turns.render(turn), label = label, step = turn.step, attempt = turn.attempts or 0, tokens = tokens }
+  local brief = turns.render(turn, true) -- A response shows no call's outcome.
+  return { turn = brief, label = label, step = turn.step, attempt = turn.attempts or 0, tokens = tokens }
 end
 
 -- Answers all of a step's client calls at once, and sets the options for the steps that follow.
