@@ -7,6 +7,7 @@ from contextlib import suppress
 from offpath.store import Refused, StoreUnavailable
 from offpath.store.turns import Event, EventPage
 
+from .backlog import SLICE_BYTES
 from .services import Services
 
 QUIET_SECONDS = 15
@@ -30,8 +31,9 @@ async def wait_for_turn(
 async def follow_events(
     services: Services, tenant: str, turn_id: str, after: int, brief: bool = False
 ) -> AsyncIterator[list[Event]]:
-    """The events past `after`, in bunches, until the last. An empty bunch says that nothing happened for a while.
+    """The events past `after`, in bunches, until the last. A bunch is emptied once the next is asked for.
 
+    An empty bunch follows a large one, and comes when nothing has happened for a while.
     It stops early if the turn is deleted or this process is shutting down, and waits out a Redis outage.
     """
     watcher = services.watcher
@@ -42,7 +44,11 @@ async def follow_events(
                 page = await services.store.turns.events(tenant, turn_id, after, brief)
             if page and page.events:
                 after = page.events[-1].id
+                is_large = sum(len(event.json) for event in page.events) > SLICE_BYTES // 2
                 yield page.events
+                page.events.clear()  # Or every reader would hold its last bunch for as long as it waits.
+                if is_large:
+                    yield []  # Where a slow reader is waited for: see backlog.py.
             if page and after < page.total:
                 continue
             if page and page.ended:

@@ -15,6 +15,7 @@ from ..harness import BenchmarkError
 from .crowds import full, limited, readers, slow
 from .interfaces import cancel, chunks, sources, ways
 from .shapes import calls, conversation, sizes, tools
+from .stalled import stalled
 from .starting import flower, start
 
 CASES = {
@@ -30,6 +31,7 @@ CASES = {
         cancel,
         slow,
         readers,
+        stalled,
         limited,
         full,
         flower,
