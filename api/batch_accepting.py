@@ -55,9 +55,9 @@ async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCh
         text = Text(body.file, options.encoding or "utf-8")
         if form == "json":
             options = validated(BatchOptions, _merged(given, await options_in_document(text)))
-        identity = Identity(
-            tenant=tenant, key=key, fingerprint=key and fingerprint([form, options.model_dump(), body.digest])
-        )
+        # The same rows at another width are the same batch, and must not run twice.
+        asked = [form, options.model_dump(exclude={"concurrency"}), body.digest]
+        identity = Identity(tenant=tenant, key=key, fingerprint=key and fingerprint(asked))
         batch = _new_batch(request, identity, options)
         store = Batches(services.store.channel)
         if key and not options.dry_run and (earlier := await store.earlier(identity)):
@@ -97,7 +97,15 @@ def _new_batch(request: Request, identity: Identity, options: BatchOptions) -> N
     webhook = None
     if options.webhook_url is not None:
         webhook, blobs["target"] = webhook_target(services, caller, options.webhook_url, EVENTS)
-    return {**identity, "id": new_id("batch"), "blobs": blobs, "webhook": webhook, "max_failures": options.max_failures}
+    return {
+        **identity,
+        "id": new_id("batch"),
+        "blobs": blobs,
+        "webhook": webhook,
+        "max_failures": options.max_failures,
+        "concurrency": options.concurrency,
+        "max_result": services.settings.max_result_bytes,
+    }
 
 
 async def _check(request: Request, upload: Upload) -> BatchCheck:

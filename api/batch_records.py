@@ -1,6 +1,6 @@
 """What clients may say about a batch, and what they get back."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -11,11 +11,13 @@ from .records import CallStatus
 from .requests import SmallObject
 
 BatchStatus = Literal["running", "paused", "completed", "cancelled"]
+Concurrency = Annotated[int | None, Field(ge=1, le=MAX_ROWS, description="The most calls in flight at once.")]
 
 
 class _PlainOptions(ReadingOptions):
     webhook_url: str | None = None
     max_failures: int | None = Field(None, ge=1, le=MAX_ROWS, description="Pause once so many calls have failed.")
+    concurrency: Concurrency = None
 
 
 class BatchQuery(_PlainOptions):
@@ -40,7 +42,11 @@ class BatchDocument(BatchOptions):
     calls: list[CallSpec]
 
 
-class RetryRequest(BaseModel, extra="forbid", strict=True):
+class ResumeRequest(BaseModel, extra="forbid", strict=True):
+    concurrency: Concurrency = None
+
+
+class RetryRequest(ResumeRequest):
     interrupted: bool = Field(False, description="Also run calls again whose outcome is unknown.")
 
 
@@ -61,6 +67,8 @@ class Batch(BaseModel):
     causes: list[Cause]
     per_second: float | None
     seconds_left: float | None
+    concurrency: int = Field(description="As given, or else the tool's own, or else 32.")
+    limited_by: Literal["concurrency", "tool_limit", "workers", "store_memory"] | None
     max_failures: int | None
     pause_reason: Literal["requested", "max_failures", "store_full"] | None
     extra_columns: list[str]

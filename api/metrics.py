@@ -8,6 +8,7 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from offpath.store.memory import Memory
 from offpath.store.store import Figures
 
 # The store's name -> Prometheus's name, labels and help.
@@ -31,9 +32,11 @@ _HISTOGRAMS = {
 class Snapshot(Collector):
     figures: Figures
     workers: int
+    memory: Memory
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("offpath_workers", "Workers with a fresh heartbeat.", self.workers)
+        yield from self._memory()
         yield from self._waiting()
         counts: defaultdict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
         for field, count in sorted(self.figures.counters.items()):
@@ -46,6 +49,12 @@ class Snapshot(Collector):
             yield counter
         for name, (metric, label_names, text) in _HISTOGRAMS.items():
             yield self._histogram(HistogramMetricFamily(metric, text, labels=label_names), counts[name])
+
+    def _memory(self) -> Iterator[Metric]:
+        used, most, level = self.memory
+        yield GaugeMetricFamily("offpath_store_used_bytes", "Memory that Redis uses.", used)
+        yield GaugeMetricFamily("offpath_store_max_bytes", "Its maxmemory, or else its machine's memory.", most)
+        yield GaugeMetricFamily("offpath_store_full", "1 while new work is refused for memory.", level == "full")
 
     def _waiting(self) -> Iterator[Metric]:
         depth = GaugeMetricFamily("offpath_queue_depth", "Work that waits for a worker.", labels=["queue"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import uvicorn
 import uvloop
@@ -13,16 +14,19 @@ from offpath.logs import log_loop_error, set_up_logging
 from offpath.process import prepare_to_serve
 from offpath.settings import Settings
 from offpath.stack.ports import free_port, is_loopback
-from offpath.store import Store
+from offpath.store import Store, StoreUnavailable
+from offpath.store.channel import StoreFault
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox, load_toolbox
 from offpath.tracing import open_tracer
 from offpath.webhooks.guard import AddressGuard
 
 from .app import create_app
+from .backlog import Backlog
 from .services import Services
 
 SHUTDOWN_SECONDS = 5
+MEMORY_CHECK_SECONDS = 2
 KEEP_ALIVE_SECONDS = 75  # Longer than the usual proxy's, so that it never sends on a connection as we close it.
 
 
@@ -58,7 +62,7 @@ async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> 
     links, sole_tenant = Links(store.secret, settings.link_lifetime), len(set(settings.tenants_by_key.values())) <= 1
     services = Services(settings, toolbox, store, Watcher(store.url), links, guard, open_tracer(), sole_tenant)
     config = uvicorn.Config(
-        create_app(services),
+        Backlog(create_app(services)),
         host,
         port,
         http="httptools",
@@ -72,9 +76,18 @@ async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> 
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     prepare_to_serve()
-    watching = asyncio.create_task(services.watcher.run())
+    duties = [asyncio.create_task(duty) for duty in (services.watcher.run(), _watch_memory(store))]
     try:
         await _Server(config, services).serve()
     finally:
-        watching.cancel()
+        for duty in duties:
+            duty.cancel()
         await store.close()
+
+
+async def _watch_memory(store: Store) -> None:
+    """So that the process that refuses work says why in its log, whether or not anything probes it."""
+    while True:
+        with suppress(StoreUnavailable, StoreFault):  # Logged already.
+            await store.memory()
+        await asyncio.sleep(MEMORY_CHECK_SECONDS)

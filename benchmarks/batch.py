@@ -51,9 +51,9 @@ class Bench:
         file.write_text("order_id\n" + "".join(f"{number}\n" for number in range(rows)))
         return file
 
-    async def start(self, tool: str, file: Path) -> str:
+    async def start(self, tool: str, file: Path, **query: int) -> str:
         with file.open("rb") as data:
-            options = {"data": data, "params": {"tool": tool}, "headers": {"Content-Type": "text/csv"}}
+            options = {"data": data, "params": {"tool": tool, **query}, "headers": {"Content-Type": "text/csv"}}
             return f"/v1/batches/{(await self.api.request('POST', '/v1/batches', **options))['id']}"
 
     async def wait(self, batch: str, condition: Callable[[dict[str, Any]], object]) -> None:
@@ -193,7 +193,11 @@ async def measure_chat(options: Namespace) -> Figures:
 
         batches = []
         for tool, field in slots.items():
-            batches.append(await bench.start(tool, bench.table(max(options.rows, 2 * field.default))))
+            batches.append(
+                await bench.start(
+                    tool, bench.table(max(options.rows, 2 * field.default)), concurrency=2 * field.default
+                )
+            )
             await bench.wait(batches[-1], lambda batch, full=field.default: batch["counts"]["running"] == full)
         figures["p95, ms: while slow calls fill every async and thread slot"] = await bench.chat_p95_ms(options.turns)
         figures["longest Redis command, ms: so far"] = bench.longest_command_ms()

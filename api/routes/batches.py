@@ -13,7 +13,16 @@ from offpath.store import Refused
 from offpath.store.batches import Action, Batches
 
 from ..batch_accepting import accept_batch
-from ..batch_records import Batch, BatchCheck, BatchDocument, BatchPage, BatchQuery, BatchStatus, RetryRequest
+from ..batch_records import (
+    Batch,
+    BatchCheck,
+    BatchDocument,
+    BatchPage,
+    BatchQuery,
+    BatchStatus,
+    ResumeRequest,
+    RetryRequest,
+)
 from ..bodies import body_schema, json_response, page_response, read_body
 from ..problems import Problem, invalid
 from ..records import CallStatus
@@ -91,6 +100,8 @@ async def read_results(
         yield writer.head
         async for calls in batches.calls(tenant, batch_id, statuses, 0 if after is None else after + 1):
             yield writer.write(calls)
+            calls.clear()
+            yield ""  # Where a slow reader is waited for, with no page in hand: see backlog.py.
 
     headers = STREAM_HEADERS | {"X-Content-Type-Options": "nosniff"}
     return StreamingResponse(text(), headers=headers, media_type=writer.media_type)
@@ -103,10 +114,11 @@ async def pause_batch(request: Request, batch_id: str) -> Response:
     return await read_batch(request, batch_id)
 
 
-@router.post("/{batch_id}/resume", response_model=Batch)
+@router.post("/{batch_id}/resume", response_model=Batch, openapi_extra=body_schema(ResumeRequest, required=False))
 async def resume_batch(request: Request, batch_id: str) -> Response:
-    """Go on after a pause. `max_failures` counts from zero again."""
-    await _control(request, batch_id, "resume")
+    """Go on after a pause. `max_failures` counts from zero again. `concurrency` also reaches a running batch."""
+    body = await read_body(request, ResumeRequest)
+    await _control(request, batch_id, "resume", concurrency=body.concurrency)
     return await read_batch(request, batch_id)
 
 
@@ -121,7 +133,8 @@ async def cancel_batch(request: Request, batch_id: str) -> Response:
 async def retry_batch(request: Request, batch_id: str) -> Response:
     """Make new calls for a completed batch's failed rows."""
     body = await read_body(request, RetryRequest)
-    await _control(request, batch_id, "retry", ["failed", "interrupted"] if body.interrupted else ["failed"])
+    statuses = ["failed", "interrupted"] if body.interrupted else ["failed"]
+    await _control(request, batch_id, "retry", statuses, body.concurrency)
     return await read_batch(request, batch_id)
 
 
@@ -131,9 +144,11 @@ async def delete_batch(request: Request, batch_id: str) -> None:
     await _control(request, batch_id, "delete")
 
 
-async def _control(request: Request, batch_id: str, action: Action, statuses: Sequence[str] = ()) -> None:
+async def _control(
+    request: Request, batch_id: str, action: Action, statuses: Sequence[str] = (), concurrency: int | None = None
+) -> None:
     try:
-        await _batches(request).control(caller_of(request).tenant, batch_id, action, statuses)
+        await _batches(request).control(caller_of(request).tenant, batch_id, action, statuses, concurrency)
     except Refused as refusal:
         if refusal.code != "wrong_batch_status":
             raise

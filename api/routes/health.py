@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from offpath import routing
+from offpath.store import Refused
 
 from ..metrics import Snapshot
 from ..problems import Problem
@@ -20,7 +21,7 @@ async def health() -> dict[str, str]:
 
 @router.get("/readyz")
 async def readiness(request: Request) -> dict[str, object]:
-    """Redis answers, and a worker is taking steps, calls and deliveries. Named queues that lack one are listed."""
+    """Redis has room, and a worker is taking steps, calls and deliveries. Named queues that lack one are listed."""
     services = services_of(request)
     workers = await services.store.live_workers()
     served = {queue for queues in workers for queue in queues}
@@ -31,7 +32,15 @@ async def readiness(request: Request) -> dict[str, object]:
     ]
     if routing.DEFAULT_GROUP in unserved:
         raise Problem(503, "no_worker", "No worker is taking from the default queue.", {"Retry-After": "1"})
-    return {"status": "ready", "workers": sum(map(bool, workers)), "queues_without_worker": unserved}
+    level = (await services.store.memory()).level
+    if level == "full":  # Checked last, since `offpath up` takes this answer to mean that all has started.
+        raise Refused("store_full")
+    return {
+        "status": "ready",
+        "workers": sum(map(bool, workers)),
+        "queues_without_worker": unserved,
+        "store_memory": level,
+    }
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -39,5 +48,5 @@ async def metrics(request: Request) -> Response:
     """For Prometheus."""
     services = services_of(request)
     figures = await services.store.figures(routing.all_queues(services.settings, services.toolbox))
-    snapshot = Snapshot(figures, len(await services.store.live_workers()))
+    snapshot = Snapshot(figures, len(await services.store.live_workers()), await services.store.memory())
     return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_LATEST)

@@ -42,6 +42,9 @@ def batch(
     ] = None,
     vars_: Annotated[str | None, typer.Option("--vars", metavar="JSON", help="Trusted values, for ctx.vars.")] = None,
     max_failures: Annotated[int | None, typer.Option(min=1, help="Pause once so many calls have failed.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="The most calls in flight: by default 32, or the tool's own limit.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the rows, and run nothing.")] = False,
     attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow an earlier batch, in place of FILE.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="With --attach: go on after a pause.")] = False,
@@ -86,9 +89,11 @@ def batch(
     session = Session(Client.from_settings(settings_with()), out, fields, attach)
     try:
         if file:
-            succeeded = asyncio.run(session.run(file, given))
+            succeeded = asyncio.run(
+                session.run(file, given | ({"concurrency": str(concurrency)} if concurrency else {}))
+            )
         else:
-            succeeded = asyncio.run(session.attach(["resume"] * resume + ["retry"] * retry))
+            succeeded = asyncio.run(session.attach(["resume"] * resume + ["retry"] * retry, concurrency))
     except KeyboardInterrupt:
         session.say_how_to_return()
         raise typer.Exit(INTERRUPTED) from None

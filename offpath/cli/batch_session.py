@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from offpath.errors import SetupError
 from offpath.toolkit.text import one_line
 
+from .batch_hints import Hints
 from .client import ApiError, Client, Patience
 from .terminal import printable
 
@@ -62,16 +62,20 @@ class Session:
             self._say(f"Batch {self._id}: {_rows(reply['total'])}.")
             return await self._see_through()
 
-    async def attach(self, actions: Iterable[str]) -> bool:
+    async def attach(self, actions: list[str], concurrency: int | None) -> bool:
         async with self._api:
             try:
-                await self._api.get(self._path)
+                batch = await self._api.get(self._path)
             except ApiError as error:
                 if error.status != 404:
                     raise
                 raise SetupError(f"{self._api.url} has no batch {self._id}. GET /v1/batches lists yours.") from None
+            if concurrency and not actions:
+                if batch["status"] == "paused":
+                    raise SetupError("The batch is paused. Add --resume to go on with that --concurrency.")
+                actions = [] if batch["ended_at"] else ["resume"]
             for action in actions:
-                await self._api.post(f"{self._path}/{action}")
+                await self._api.post(f"{self._path}/{action}", {"concurrency": concurrency})
             return await self._see_through()
 
     def say_how_to_return(self) -> None:
@@ -113,7 +117,7 @@ class Session:
         columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
         with Progress(*columns, console=self._console, disable=not self._console.is_terminal) as progress:
             bar = progress.add_task("")
-            told_of_approvals = False
+            told_of_approvals, hints = False, Hints(self._command())
             while True:
                 batch = await self._read()
                 counts = batch["counts"]
@@ -122,6 +126,8 @@ class Session:
                 if counts["needs_approval"] and not told_of_approvals:
                     told_of_approvals = True
                     self._say(f"Some calls need approval: GET {self._path}/results?status=needs_approval")
+                if hint := hints.after(batch):
+                    self._say(hint)
                 if batch["ended_at"] or (batch["status"] == "paused" and not counts["running"]):
                     return batch
                 await asyncio.sleep(_POLL_SECONDS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -78,7 +79,7 @@ class Stack:
             if not (redis_url := self.settings.redis_url):
                 redis, redis_url = self._redis(janitor, lock)
                 adopt(redis)
-                await _until_answer(redis_url, b"PING\r\n", b"+PONG", "Redis to load its data")
+                await _until_answer(redis_url, b"PING\r\n", rb"^\+PONG", "Redis to load its data")
             roles = self._roles(janitor, redis_url)
             for role in roles:
                 adopt(role)
@@ -175,7 +176,8 @@ def _take(file: Path) -> str:
 async def _until_ok(url: str, what: str) -> None:
     parts = urlsplit(url)
     request = f"GET {parts.path} HTTP/1.1\r\nHost: {parts.netloc}\r\nConnection: close\r\n\r\n"
-    await _until_answer(url, request.encode(), b"HTTP/1.1 200", what)
+    # A full Redis is not ready for work, but only a running API can delete from it.
+    await _until_answer(url, request.encode(), rb'^HTTP/1.1 200|"code":"store_full"', what)
 
 
 async def _until_answer(url: str, request: bytes, answer: bytes, what: str) -> None:
@@ -192,7 +194,10 @@ async def _until_answer(url: str, request: bytes, answer: bytes, what: str) -> N
                 )
                 with closing(writer):
                     writer.write(request)
-                    if (await reader.readline()).startswith(answer):
+                    reply = await reader.readline()
+                    if reply.startswith(b"HTTP/1.1 503"):
+                        reply += await reader.read()
+                    if re.search(answer, reply):
                         return
             await asyncio.sleep(POLL_SECONDS)
     finally:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from offpath import jsontext
 from offpath.store.calls import CallPlan
@@ -45,6 +45,8 @@ class NewBatch(Identity):
     blobs: dict[str, bytes]
     webhook: Webhook | None
     max_failures: int | None
+    concurrency: int | None
+    max_result: int  # The bytes to reserve for each call in flight.
 
 
 class Batches:
@@ -82,11 +84,13 @@ class Batches:
     async def layout(self, tenant: str, batch_id: str) -> str | None:
         return (await self._ask("batch", {"tenant": tenant, "id": batch_id, "layout": True}))["layout"] or None
 
-    async def control(self, tenant: str, batch_id: str, action: Action, statuses: Sequence[str] = ()) -> None:
+    async def control(
+        self, tenant: str, batch_id: str, action: Action, statuses: Sequence[str] = (), concurrency: int | None = None
+    ) -> None:
         """Returns once the action has reached every open call. `statuses` are the ones to retry."""
         address = {"tenant": tenant, "id": batch_id}
         request = {**address, "action": action, "statuses": statuses, "token": secrets.token_hex(12)}
-        await self._ask("control_batch", request)
+        await self._ask("control_batch", {**request, "concurrency": concurrency})
         while await self._ask("tend_batch", address):
             pass
 
@@ -97,10 +101,13 @@ class Batches:
         request = {"tenant": tenant, "id": batch_id, "wanted": dict.fromkeys(statuses, True)}
         while True:
             page = await self._ask("batch_rows", {**request, "first": first})
-            fields = page["fields"]
-            yield [_row_call(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
+            yield _row_calls(page.pop("fields"))  # Not kept here while the caller waits for its reader.
             if not (first := page["next"]):
                 return
+
+
+def _row_calls(fields: list[Any]) -> list[RowCall]:
+    return [_row_call(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
 
 
 def _row_call(position: int, status: str, row: str, call_id: str, call: str) -> RowCall:

@@ -12,6 +12,7 @@ from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseErro
 from offpath.errors import SetupError
 from offpath.store.channel import Channel, Refused, StoreUnavailable
 from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection, without_password
+from offpath.store.memory import Memory, MemoryWatch
 from offpath.store.turns import Page, Turns, read_page
 from offpath.store.work import Work
 
@@ -46,6 +47,7 @@ class Store:
         self.secret = ""  # Shared by every process on this Redis.
         self._rules: Mapping[str, Rule | None] = {}
         self._rewritten_run = ""
+        self._memory_watch = MemoryWatch()
 
     @classmethod
     async def open(cls, url: str | None, rules: Mapping[str, Rule | None]) -> Self:
@@ -103,7 +105,12 @@ class Store:
 
     async def live_workers(self) -> list[list[str]]:
         """The queues that each live worker is taking from."""
-        return [queues.split() for queues in await self.channel.ask("live_workers", {})]
+        workers = await self.channel.ask("live_workers", {})
+        return [[word for word in words.split() if "=" not in word] for words in workers]
+
+    async def memory(self) -> Memory:
+        """How full Redis is. A change of level is logged."""
+        return self._memory_watch.note(*await self.channel.ask("memory", {}))
 
     async def figures(self, queues: Sequence[str]) -> Figures:
         found = await self.channel.ask("metrics", {"queues": queues})

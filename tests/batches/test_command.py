@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import wait_until
 
-from .steps import counts_reach
+from .steps import counts_reach, path
 
 
 @pytest.fixture
@@ -59,3 +59,24 @@ def test_ctrl_c_leaves_the_batch_running_and_says_how_to_attach(cluster, offpath
     cluster.open_gate(name)
     assert offpath_batch(*re.search(r"attach again: offpath batch (.+)", command.log)[1].split()).wait() == 0
     assert saved(tmp_path / "out.csv", "result") == [name]
+
+
+def test_the_hint_about_width_can_be_followed_while_the_batch_runs(cluster, offpath_batch, tmp_path, name):
+    (tmp_path / "in.csv").write_text("gate\n" + f"{name}\n" * 20)
+    first = offpath_batch(tmp_path / "in.csv", "--tool", "hold", "--concurrency", 3)
+    hint = wait_until(lambda: re.search(r"Held to 3 calls.*offpath batch (--attach (\S+) .+)\n", first.log))
+    second = offpath_batch(*hint[1].split())
+    assert counts_reach(cluster.api, {"id": hint[2]}, running=12, queued=8)["concurrency"] == 12
+    cluster.open_gate(name)
+    assert (first.wait(), second.wait(), cluster.ledger(name).count("start")) == (0, 0, 20)
+
+
+def test_the_width_is_not_blamed_when_every_thread_is_busy_too(cluster, offpath_batch, tmp_path, name):
+    (tmp_path / "in.csv").write_text("gate\n" + f"{name}\n" * 50)
+    command = offpath_batch(tmp_path / "in.csv", "--tool", "hold_thread")
+    wait_until(lambda: "OFFPATH_THREAD_SLOTS" in command.log)
+    batch = counts_reach(cluster.api, {"id": re.search(r"batch_[0-9a-f]+", command.log)[0]}, running=32, queued=18)
+    assert batch["limited_by"] == "workers"
+    assert cluster.api.post(path(batch, "resume"), json={"concurrency": 0}).status_code == 422
+    cluster.open_gate(name)
+    assert command.wait() == 0 and "--concurrency" not in command.log

@@ -14,7 +14,7 @@ def test_killing_the_worker_and_redis_leaves_exactly_one_result_per_row(start_cl
         slow[n // 20 % 2] if n % 20 == 0 else {"tool": "flaky_once_only", "arguments": {"name": "rows", "failures": 0}}
         for n in range(2000)
     ]
-    batch = start(api, None, [], calls=[call | {"custom_id": n} for n, call in enumerate(calls)])
+    batch = start(api, None, [], calls=[call | {"custom_id": n} for n, call in enumerate(calls)], concurrency=100)
     wait_until(lambda: len(cluster.ledger("rows")) > 300)
     cluster.workers[0].kill()
     cluster.redis.kill()

@@ -1,114 +1,19 @@
-"""The store's side of batches, on a real Redis, with the test in the workers' place."""
+"""The store's side of batches."""
 
 import asyncio
-import itertools
-import json
 import random
 from collections import Counter
-from typing import get_args
 
 import pytest
-import redis
 
-from offpath.api.records import CallStatus
 from offpath.ids import new_id
-from offpath.stack.redis_server import server_command
-from offpath.store import Refused, Store
-from offpath.store.batches import Batches, Row
-from tests.harness.process import Process
+from offpath.store import Refused
+from offpath.store.batches import Row
 
-QUEUE = "batch.default.async"
-ERROR = b'{"code":"tool_error","message":"no"}'
-ENDINGS = {"succeeded", "failed", "rejected", "cancelled", "interrupted"}
-STATUSES = get_args(CallStatus)
-RULES = {"tool.limited": {"concurrency": 2, "starts": None, "period": None, "shared": False}}
-LASTING = {"offpath:meta", "offpath:metrics", "offpath:rules", "offpath:workers", "offpath:wake"}
+from .bench import ENDINGS, ERROR, QUEUE, STATUSES, rows
 
 
-@pytest.fixture(scope="module")
-def redis_url(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("redis")
-    argv, url = server_command(folder)
-    server = Process([*argv, "--appendonly", "no"], None, folder / "log")
-    yield url
-    server.kill()
-
-
-@pytest.fixture
-def drive(redis_url):
-    """Runs a coroutine function on a Bench over an empty store."""
-
-    async def run(scenario):
-        store = await Store.open(redis_url, RULES)
-        try:
-            with redis.Redis.from_url(redis_url, decode_responses=True) as raw:
-                try:
-                    await scenario(Bench(store, raw))
-                    assert not raw.hget("offpath:metrics", "store_faults")
-                finally:
-                    raw.config_set("maxmemory", 0)
-                    raw.flushall()
-        finally:
-            await store.close()
-
-    return lambda scenario: asyncio.run(run(scenario))
-
-
-class Bench:
-    def __init__(self, store, raw):
-        self.store, self.raw, self.batches = store, raw, Batches(store.channel)
-        self._tokens = itertools.count(1)
-
-    async def start(self, rows, tenant="a", max_failures=None, twice=False):
-        batch_id = new_id("batch")
-        for first in range(0, len(rows), 500):
-            for _ in range(1 + twice):
-                await self.batches.add_rows(tenant, batch_id, first, rows[first : first + 500])
-        plans = [
-            {"name": name, "queue": QUEUE, "timeout": 60_000, "idempotent": name == "limited", "wait": 60_000}
-            for name in {row.tool for row in rows}
-        ]
-        batch = {"id": batch_id, "tenant": tenant, "blobs": {"context": b"{}"}, "max_failures": max_failures}
-        for _ in range(1 + twice):
-            await self.batches.accept(batch, plans)
-        return batch_id
-
-    async def claim(self, most):
-        messages = self.raw.rpop(f"offpath:queue:{QUEUE}", most) or []
-        ids = [json.loads(message)["headers"]["id"] for message in messages]
-        return await self.store.work.claim("w", next(self._tokens), QUEUE, ids, 0)
-
-    async def finish(self, claim, status="succeeded", delay=0):
-        told = {"result": b"1"} if status == "succeeded" else {"error": ERROR, "delay": delay}
-        await self.store.work.finish("w", claim["ticket"], {"status": status, **told}, {}, 0)
-
-    async def work(self, slots):
-        """Fill the slots once, and succeed. Returns the batch of each call."""
-        await self.sweep()
-        claims = await self.claim(slots)
-        await asyncio.gather(*map(self.finish, claims))
-        return [claim["batch"] for claim in claims]
-
-    async def sweep(self, retention=3600):
-        return await self.store.work.sweep([], {"batch": retention})
-
-    async def read(self, batch_id, tenant="a"):
-        return json.loads(await self.batches.read(tenant, batch_id))
-
-    async def calls(self, batch_id, statuses=STATUSES):
-        return [json.loads(row.json) async for page in self.batches.calls("a", batch_id, statuses) for row in page]
-
-    def leftovers(self):
-        """Keys that never expire, but for the queue, whose stale messages a worker would pop."""
-        keys = set(self.raw.keys()) - LASTING - {f"offpath:queue:{QUEUE}"}
-        return {key for key in keys if self.raw.ttl(key) == -1}
-
-
-def rows(count, tool="plain"):
-    return [Row(tool, b"{}", b"[]")] * count
-
-
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed):
     chance = random.Random(seed)
 
@@ -143,13 +48,15 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
         return calls
 
     async def scenario(bench):
-        sizes, running, seen = {}, [], {}
+        sizes, widths, running, seen = {}, {}, [], {}
         for _ in range(3):
             table = [
                 Row(chance.choice(["plain", "limited"]), b"{}", b"[]", chance.random() < 0.1, ERROR if bad else None)
                 for bad in (chance.random() < 0.1 for _ in range(chance.randint(1, 25)))
             ]
-            sizes[await bench.start(table, max_failures=chance.choice([None, 2]), twice=True)] = len(table)
+            width = chance.choice([1, 3, 32])
+            batch_id = await bench.start(table, max_failures=chance.choice([None, 2]), twice=True, concurrency=width)
+            sizes[batch_id], widths[batch_id] = len(table), width
         for _ in range(120):
             batch_id, roll = chance.choice(list(sizes)), chance.random()
             if roll < 0.25:
@@ -168,6 +75,7 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
             elif roll > 0.8:
                 await control(bench, batch_id)
             calls = await check(bench, batch_id, sizes[batch_id], seen)
+            assert sum(call["status"] == "running" for call in calls) <= widths[batch_id]
             if waiting := [call for call in calls if call["status"].startswith("needs") and chance.random() < 0.3]:
                 await settle(bench, waiting[0])
 

@@ -1,7 +1,10 @@
 from offpath.testing import Say
+from tests.batches.steps import batch_when, path, start
 from tests.harness import wait_until
+from tests.monitoring.test_metrics import samples
+from tests.stack.support import READY, Up
 
-from .support import outcomes, start_calls
+from .support import outcomes, start_calls, wait_for_readiness
 
 
 def test_a_full_backlog_refuses_new_turns_until_accepted_ones_finish(stack, name):
@@ -37,9 +40,9 @@ def test_at_its_memory_limit_redis_takes_no_new_work_while_accepted_work_finishe
         wait_until(is_refused)
         store.config_set("maxmemory", 1)  # and then past it, where reconnecting has ended Celery workers.
         stack.proxy.drop_connections()
-        for path, body in new_work.items():
-            refusal = api.post(path, json=body)
-            assert (refusal.status_code, refusal.json()["code"]) == (503, "store_full"), path
+        for route, body in new_work.items():
+            refusal = api.post(route, json=body)
+            assert (refusal.status_code, refusal.json()["code"]) == (503, "store_full"), route
             assert refusal.headers["Retry-After"] == "30"
 
         stack.open_gate(name)
@@ -52,3 +55,42 @@ def test_at_its_memory_limit_redis_takes_no_new_work_while_accepted_work_finishe
     wait_until(lambda: not is_refused())
     assert api.run_turn(stack.script(Say("Room again."))[0])["answer"] == "Room again."
     assert stack.workers[0].alive
+
+
+def test_a_full_redis_shows_in_the_probe_the_metrics_and_once_in_the_log(stack):
+    api, log = stack.api, stack.apis[0]
+    wait_for_readiness(api, 200)
+    before = len(log.log)
+    assert samples(api)["offpath_store_full",] == 0
+    try:
+        stack.store.config_set("maxmemory", 1000)
+        assert wait_for_readiness(api, 503)["code"] == "store_full"
+        assert {api.post("/v1/turns", json={"message": "More."}).status_code for _ in range(5)} == {503}
+        found = samples(api)
+        assert (found["offpath_store_full",], found["offpath_store_max_bytes",]) == (1, 1000)
+        assert found["offpath_store_used_bytes",] > 1000
+    finally:
+        stack.store.config_set("maxmemory", 0)
+    assert wait_for_readiness(api, 200)["store_memory"] == "ok"
+    assert [log.log[before:].count(line) for line in ("Redis is full", "Redis has room again")] == [1, 1]
+
+
+def test_a_new_release_starts_on_a_full_redis_and_can_make_room(start_cluster, tmp_path):
+    cluster = start_cluster(redis_options=("--appendfsync", "no"))
+    batch = start(cluster.api, "make_text", [{"size": 1_000_000}] * 30)
+    batch_when(cluster.api, batch, lambda batch: batch["ended_at"])
+    for process in (*cluster.workers, *cluster.apis):
+        process.kill()
+    cluster.store.function_flush()  # As for a release whose library Redis has yet to load.
+    cluster.store.config_set("maxmemory", 20_000_000)
+
+    with Up(tmp_path, "--no-flower", env=cluster.env) as up:
+        up.wait_for(READY)
+        assert wait_for_readiness(up.api, 503)["code"] == "store_full"
+        worker = up.child("worker")
+        wait_until(lambda: up.log.count("Redis is full") == 2, "the API and the worker to say so")
+        assert up.log.count("Connection to broker lost") <= 1
+        assert up.api.delete(path(batch)).status_code == 204
+        wait_for_readiness(up.api, 200)
+        assert up.api.run_turn(cluster.script(Say("Room again."))[0])["answer"] == "Room again."
+        assert up.child("worker") == worker

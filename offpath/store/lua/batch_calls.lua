@@ -12,11 +12,13 @@ function batches.align(batch, call)
   if batch.status == 'cancelled' then
     calls.cancel(call)
   elseif batch.status == 'paused' and call.status == 'queued' and not call.held then
-    call.held = tonumber(redis.call('ZSCORE', key.timers, 'start ' .. call.id)) or now
+    call.held = batches.due(batch, call)
+    batches.wait_for_place(batch, call, call.held)
     work.stop(call)
     batches.leave_window(call)
   elseif batch.status == 'running' and call.held then
     local delay = call.held - now
+    batches.wait_for_place(batch, call, call.held)
     call.held = nil
     work.start_later(call, delay)
   end
@@ -91,8 +93,13 @@ function owner.changed(call, previous)
   counts[call.status] = counts[call.status] + 1
   if call.status ~= 'queued' then
     batches.leave_window(call)
+    if call.waiting then
+      batches.stop_waiting(batch, call)
+    end
   elseif batch.status == 'paused' then
     batches.align(batch, call)
+  elseif call.work == 'delayed' then
+    batches.note_delay(batch, call)
   end
   if call.ended then
     put_away(batch, call)

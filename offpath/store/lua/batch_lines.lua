@@ -3,21 +3,16 @@
 -- Each tenant has a line per tool, in which its batches take turns, a row each. A line keeps only as many unstarted
 -- calls in the queue as it started in the last moment. So a queue never holds more than a moment's work of any
 -- tenant, however quick or slow the tool and however many workers there are, and a newcomer waits no longer.
+-- This matters where workers' slots are the limit, and not a batch's width: see batch_width.lua.
 
 local keys = batches.key
 local SMALLEST_WINDOW, LARGEST_WINDOW = 2, 64
-local WINDOW_BESIDE_CHAT, CHAT_SPAN = 16, 1000
 local MOMENT = 200
 local BYTES_PER_PLACE = 8192 -- A large row takes several places in the window.
 local MOST_QUEUED, MOST_WAITING = 1000, 10000 -- Per batch: calls that wait for a retry, and for someone.
 local FIRST_TRIAL = 100
-local to_feed, feeding, chat_seen = {}, false, 0
-
--- Each of a turn's round trips waits for a burst of batch calls, in Redis and in the worker. So while there is
--- chat, the bursts are small.
-function batches.make_way()
-  chat_seen = now
-end
+local MEMORY_RETRY = 250
+local to_feed, feeding = {}, false
 
 local function recent_starts(line)
   return line.starts * math.exp(math.min(0, line.started - now) / MOMENT)
@@ -37,18 +32,17 @@ local function may_start_more(batch)
     return false
   end
   local queued = counts.queued - batch.unstarted
-  -- A batch that is to stop at failures earns its width with successes, or an outage would meet every row at once.
-  local width = batch.max_failures and math.max(FIRST_TRIAL, batch.max_failures) + batch.successes or math.huge
+  -- A batch that is to stop at failures earns its calls with successes, or an outage would meet every row at once.
+  local earned = batch.max_failures and math.max(FIRST_TRIAL, batch.max_failures) + batch.successes or math.huge
   return queued < MOST_QUEUED and counts.needs_approval + counts.needs_result < MOST_WAITING
-    and queued + counts.running < width
+    and queued + counts.running < earned
 end
 
--- Moves the batch to the line where it now belongs, if any. `batches.feed` must follow.
-function batches.line_up(batch)
-  local id = may_start_more(batch) and 'line:' .. batch.tenant .. ':' .. batch.plan.name or nil
-  if id == batch.line then
-    return
-  end
+local function has_place(batch)
+  return batches.in_flight(batch) < batches.width(batch, batch.plan.name)
+end
+
+local function move_to_line(batch, id)
   if batch.line then
     local line = records.load(batch.line)
     redis.call('LREM', keys.line .. line.id, -1, batch.id)
@@ -60,10 +54,20 @@ function batches.line_up(batch)
     redis.call('RPUSH', keys.line .. id, batch.id) -- At the back: a batch of several tools joins again and again.
     line.batches = line.batches + 1
     save(line)
-    to_feed[#to_feed + 1] = id
   end
   batch.line = id
   records.save(batch)
+end
+
+-- Moves the batch to the line where it now belongs, if any. `batches.feed` must follow.
+function batches.line_up(batch)
+  local id = may_start_more(batch) and 'line:' .. batch.tenant .. ':' .. batch.plan.name or nil
+  if id ~= batch.line then
+    move_to_line(batch, id)
+  end
+  if id and has_place(batch) then
+    to_feed[#to_feed + 1] = id
+  end
 end
 
 -- Sets the cursor on the next row to start, and `plan` to how its tool's calls are made.
@@ -103,19 +107,30 @@ local function start_row(batch, line)
 end
 
 local function feed_line(line)
-  local largest = math.abs(now - chat_seen) < CHAT_SPAN and WINDOW_BESIDE_CHAT or LARGEST_WINDOW
-  local window = math.min(largest, SMALLEST_WINDOW + recent_starts(line))
+  local window, passed_over = math.min(LARGEST_WINDOW, SMALLEST_WINDOW + recent_starts(line)), 0
   while line.batches > 0 and line.taken + 1 <= window do
-    if not batches.may_spend() then
+    if passed_over >= line.batches then
+      return timers.set('line', line.id, now + MEMORY_RETRY)
+    elseif not batches.may_spend() then
       return timers.set('line', line.id, now)
     end
     local list = keys.line .. line.id
-    local batch = records.load(redis.call('LMOVE', list, list, 'LEFT', 'RIGHT'))
-    if intake.has_memory_for(0) then
-      start_row(batch, line)
-    else
+    local is_alone = line.batches == 1
+    local id = is_alone and redis.call('LINDEX', list, 0) or redis.call('LMOVE', list, list, 'LEFT', 'RIGHT')
+    local batch = records.load(id)
+    if not has_place(batch) then
+      if is_alone then
+        return
+      end
+      move_to_line(batch, nil) -- Until its next change, so that the others need not pass it again and again.
+    elseif intake.room_for_batches() <= 0 then
       batches.spend(1)
       batches.pause(batch, 'store_full')
+    elseif batches.has_room_for_result(batch) then
+      passed_over = 0
+      start_row(batch, line)
+    else
+      passed_over = passed_over + 1
     end
   end
 end

@@ -8,6 +8,8 @@ batches.key = {
   outcomes = 'offpath:batch:outcomes:', -- hash per batch: index -> how its latest call ended; see `write_outcome`
   marks = 'offpath:batch:marks:', -- string per batch: a letter per row; see MARKS
   open = 'offpath:batch:open:', -- zset per batch: unfinished call -> its row's index
+  waiting = 'offpath:batch:waiting:', -- zset per batch: queued call that has no place in its width -> when it is due
+  active = 'offpath:batch:active', -- set: the batches that hold or want room for results
   lingering = 'offpath:batch:lingering:', -- zset per batch: ended call that is still a record -> when it goes
   line = 'offpath:batch:line:', -- list per tenant and tool: the batches whose next row is for that tool
 }
@@ -68,12 +70,13 @@ end
 function batches.fold(batch, call)
   local result, error, late = records.get(call, 'result', 'error', 'late')
   local arguments = call.edited and records.get(call, 'arguments')
+  batches.note_result(batch, #(result or error or ''))
   batches.write_outcome(batch, call, { arguments = arguments, late = late, error = error, result = result })
   return error
 end
 
 function batches.delete_rows(batch)
-  redis.call('UNLINK', keys.rows .. batch.id, keys.outcomes .. batch.id, keys.marks .. batch.id)
+  redis.call('UNLINK', keys.rows .. batch.id, keys.outcomes .. batch.id, keys.marks .. batch.id, keys.waiting .. batch.id)
 end
 
 -- Returns the row's status, and its call if that is still a record.

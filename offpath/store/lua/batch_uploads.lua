@@ -67,6 +67,7 @@ function ops.accept_batch(request)
     timers.clear('upload', batch.id)
     batch.kind, batch.created, batch.counts.queued = 'batch', now, batch.total - batch.counts.rejected
     batch.webhook, batch.max_failures, batch.mixed = request.webhook, request.max_failures, request.mixed
+    batch.concurrency, batch.max_result = request.concurrency, request.max_result
     for name, blob in pairs(request.blobs) do
       records.put(batch, name, blob)
     end

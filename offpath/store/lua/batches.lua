@@ -56,8 +56,10 @@ end
 local function render_pace(batch)
   local since, left = batch.pace[1], batches.unfinished(batch)
   local rate = batch.status == 'running' and now > since[1] and (since[2] - left) * 1000 / (now - since[1]) or 0
-  return rate > 0 and string.format('"per_second":%.6g,"seconds_left":%.1f', rate, left / rate)
+  local pace = rate > 0 and string.format('"per_second":%.6g,"seconds_left":%.1f', rate, left / rate)
     or '"per_second":null,"seconds_left":null'
+  return pace .. ',"concurrency":' .. batches.shown_width(batch) .. ',"limited_by":'
+    .. json_text(batches.limited_by(batch, rate))
 end
 
 function batches.render(batch)
@@ -94,7 +96,9 @@ end
 -- Decides what follows any change to the batch or its calls.
 function batches.review(batch)
   records.save(batch)
+  batches.fill_places(batch)
   batches.line_up(batch)
+  batches.reserve(batch)
   if not batch.ended and not batch.deleting and batches.unfinished(batch) == 0 then
     batch.ended, batch.pause_reason = now, nil
     index.set_status(batch, batch.status == 'cancelled' and 'cancelled' or 'completed')
@@ -125,8 +129,7 @@ local function tend(batch)
       batches.align(batch, records.load(id))
     end
   end
-  records.save(batch)
-  batches.feed()
+  batches.review(batch)
   if batch.untended or (batch.deleting and batches.drop_lingering(batch, '+inf')) then
     timers.set('tend', batch.id, now)
     return true
@@ -208,7 +211,7 @@ end
 local function nothing() end
 local ACTIONS = {
   pause = { running = function(batch) batches.pause(batch, 'requested') end, paused = nothing },
-  resume = { paused = set_going, running = nothing },
+  resume = { paused = set_going, running = batches.review },
   cancel = { running = cancel, paused = cancel, completed = nothing, cancelled = nothing },
   retry = { completed = retry },
   delete = { running = delete, paused = delete, completed = delete, cancelled = delete },
@@ -225,6 +228,10 @@ function ops.control_batch(request)
   local act = ACTIONS[request.action][batch.status]
   if not act then
     return refuse('wrong_batch_status', batch.status)
+  end
+  if request.concurrency then
+    batch.concurrency = request.concurrency
+    records.save(batch)
   end
   act(batch, request.statuses)
   intake.mark_done(request.token, '')

@@ -1,24 +1,51 @@
 -- What stands before new work: room in Redis, idempotency keys and each tenant's request rate.
 
 local USABLE_MEMORY = 0.8 -- The rest is for accepted work to finish in.
+local USABLE_BY_BATCHES = 0.75 -- They stop first, so that none can shut chat out.
 local ONCE_LIFETIME = 60000
-local memory = { checked = 0, free = 0 }
+local memory = { checked = 0 }
 
--- Scripts may write past maxmemory, so that accepted work always finishes. New work is refused here instead.
-function intake.has_memory_for(bytes)
+-- { used, most, capped }, from a recent reading and what has been written since. `capped` says that `most` is Redis's
+-- `maxmemory`, and not the machine's memory.
+function intake.memory()
   if now - memory.checked > 100 or now < memory.checked then
     local info = redis.call('INFO', 'memory')
     local function figure(name)
       return tonumber(info:match('\n' .. name .. ':(%d+)')) or 0
     end
-    local most = figure('maxmemory') > 0 and figure('maxmemory') or figure('total_system_memory')
-    memory.checked, memory.free = now, most > 0 and most * USABLE_MEMORY - figure('used_memory') or math.huge
+    memory.checked, memory.capped = now, figure('maxmemory') > 0
+    memory.used = figure('used_memory') - figure('mem_not_counted_for_evict')
+    memory.most = memory.capped and figure('maxmemory') or figure('total_system_memory')
   end
-  if memory.free < bytes then
+  return memory
+end
+
+local function room(share)
+  intake.memory()
+  return memory.most > 0 and memory.most * share - memory.used or math.huge
+end
+
+function intake.room_for_batches()
+  return room(USABLE_BY_BATCHES)
+end
+
+function intake.note_written(bytes)
+  memory.used = intake.memory().used + bytes
+end
+
+-- Scripts may write past maxmemory, so that accepted work always finishes. New work is refused here instead.
+function intake.has_memory_for(bytes)
+  if room(USABLE_MEMORY) < bytes then
     return false
   end
-  memory.free = memory.free - bytes
+  intake.note_written(bytes)
   return true
+end
+
+-- Bytes in use, the most there may be, and the use at which batches pause and at which new work is refused.
+function ops.memory()
+  intake.memory()
+  return { memory.used, memory.most, math.floor(memory.most * USABLE_BY_BATCHES), math.floor(memory.most * USABLE_MEMORY) }
 end
 
 local function idempotency_key(tenant, kind, name)

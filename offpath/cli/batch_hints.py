@@ -1,0 +1,46 @@
+"""Telling someone who watches a batch what holds it back."""
+
+from collections import deque
+from typing import Any
+
+READINGS = 10  # One reading may catch a passing moment.
+AGREEING = 8
+MIN_SECONDS_LEFT = 5  # Less is over before anyone could act.
+
+_HINTS = {
+    "concurrency": (
+        "Held to {concurrency:,} calls at once. If what the tool calls can take more, widen the batch as it runs: "
+        "{command} --concurrency {wider}"
+    ),
+    "tool_limit": "Held back by the tool's own concurrency or rate limit.",
+    "workers": (
+        "Held back by the workers, which have no free slot for this tool. Add a worker, or raise OFFPATH_THREAD_SLOTS "
+        "(def tools), OFFPATH_PROCESS_SLOTS (isolated ones) or OFFPATH_ASYNC_SLOTS."
+    ),
+    "store_memory": (
+        "Held back by Redis, which must have room for the result of each call in flight. Raise its maxmemory, or "
+        "lower OFFPATH_MAX_RESULT_BYTES for later batches."
+    ),
+}
+
+
+class Hints:
+    """`command` attaches to the batch."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self._limits: deque[str | None] = deque(maxlen=READINGS)
+        self._given: set[str] = set()
+
+    def after(self, batch: dict[str, Any]) -> str | None:
+        """What to say after this reading, if anything. Nothing is said twice."""
+        limit, left = batch.get("limited_by"), batch["seconds_left"]
+        self._limits.append(limit)
+        if not limit or self._limits.count(limit) < AGREEING or (left is not None and left < MIN_SECONDS_LEFT):
+            return None
+        width = batch["concurrency"]
+        hint = _HINTS[limit].format(concurrency=width, wider=4 * width, command=self._command)
+        if hint in self._given:
+            return None
+        self._given.add(hint)
+        return hint
