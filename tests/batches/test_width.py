@@ -162,3 +162,15 @@ def test_batches_share_the_room_for_results(drive):
         assert [claim["batch"] for claim in await bench.claim_all()].count(second) >= len(claims) // 3
 
     drive(scenario)
+
+
+def test_a_batch_at_its_width_keeps_a_timer_for_an_older_release_to_go_on_from(drive):
+    async def scenario(bench):
+        await bench.start(rows(100))
+        await bench.claim_all()
+        for _ in range(2):
+            assert bench.raw.zrange("offpath:timers", 0, -1) == ["line line:a:plain"]
+            bench.raw.zadd("offpath:timers", {"line line:a:plain": 0})
+            await bench.sweep()
+
+    drive(scenario)

@@ -21,6 +21,9 @@ end
 local function save(line)
   if line.batches == 0 and line.taken == 0 then
     records.delete(line)
+    if line.next_look then
+      timers.clear('line', line.id)
+    end
   else
     records.save(line)
   end
@@ -62,10 +65,11 @@ end
 -- Moves the batch to the line where it now belongs, if any. `batches.feed` must follow.
 function batches.line_up(batch)
   local id = may_start_more(batch) and 'line:' .. batch.tenant .. ':' .. batch.plan.name or nil
-  if id ~= batch.line then
+  local moves = id ~= batch.line
+  if moves then
     move_to_line(batch, id)
   end
-  if id and has_place(batch) then
+  if id and (moves or has_place(batch)) then
     to_feed[#to_feed + 1] = id
   end
 end
@@ -106,6 +110,15 @@ local function start_row(batch, line)
   calls.create(call)
 end
 
+-- An older release's library feeds a line only as calls start, so it would leave the places that it frees empty.
+local function look_again_later(line)
+  if (line.next_look or 0) <= now then
+    line.next_look = now + timers.SWEEP_PERIOD
+    records.save(line)
+    timers.set('line', line.id, line.next_look)
+  end
+end
+
 local function feed_line(line)
   local window, passed_over = math.min(LARGEST_WINDOW, SMALLEST_WINDOW + recent_starts(line)), 0
   while line.batches > 0 and line.taken + 1 <= window do
@@ -120,7 +133,7 @@ local function feed_line(line)
     local batch = records.load(id)
     if not has_place(batch) then
       if is_alone then
-        return
+        return look_again_later(line)
       end
       move_to_line(batch, nil) -- Until its next change, so that the others need not pass it again and again.
     elseif intake.room_for_batches() <= 0 then
@@ -157,6 +170,11 @@ function batches.feed()
 end
 
 function timers.handlers.line(id)
+  local line = records.load(id)
+  if line then
+    line.next_look = nil
+    records.save(line)
+  end
   to_feed[#to_feed + 1] = id
   batches.feed()
 end
