@@ -217,3 +217,14 @@ def test_another_tenants_batch_does_not_exist(drive):
                 await attempt
 
     drive(scenario)
+
+
+def test_many_readers_of_large_results_do_not_share_one_huge_reply(drive):
+    async def scenario(bench):
+        batch_id = await bench.start(rows(1))
+        await bench.finish(*await bench.claim(1), result=b'"%b"' % (b"x" * 3_000_000))
+        bench.raw.config_resetstat()
+        await asyncio.gather(*(bench.calls(batch_id) for _ in range(9)))
+        assert bench.raw.info("commandstats")["cmdstat_fcall"]["calls"] == 3
+
+    drive(scenario)

@@ -137,6 +137,7 @@ function ops.batch_rows(request)
       end
     end
   end
+  bytes_read = bytes_read + size
   local after = request.first + position
   return { fields = fields, next = after < batch.total and after }
 end

@@ -29,7 +29,7 @@ end
 
 -- Renders `subjects` until the page is full, by count or by size.
 function index.page(subjects, limit, render)
-  local items, size = {}, 0
+  local items, size, read_before = {}, 0, bytes_read
   for _, subject in ipairs(subjects) do
     if #items == limit or size > PAGE_BYTES then
       break
@@ -37,6 +37,7 @@ function index.page(subjects, limit, render)
     items[#items + 1] = render(subject)
     size = size + #items[#items]
   end
+  bytes_read = math.max(bytes_read, read_before + size) -- Not all that is rendered comes from records.
   return { items = items, more = #items < #subjects }
 end
 
