@@ -50,7 +50,9 @@ def test_one_tools_limit_neither_widens_nor_narrows_the_batch_for_another(drive)
 def test_only_a_long_wait_gives_up_a_place(drive, status, delay, further):
     async def scenario(bench):
         await bench.start(rows(10), concurrency=3)
-        await asyncio.gather(*(bench.finish(claim, status, delay) for claim in await bench.claim_all()))
+        claims = await bench.claim_all()
+        assert len(claims) == 3
+        await asyncio.gather(*(bench.finish(claim, status, delay) for claim in claims))
         assert sum(claim["attempt"] == 1 for claim in await bench.claim_all()) == further
 
     drive(scenario)
