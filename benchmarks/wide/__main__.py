@@ -16,6 +16,7 @@ from .crowds import full, limited, readers, slow
 from .interfaces import cancel, chunks, sources, ways
 from .neighbours import photos, tenants
 from .shapes import calls, conversation, sizes, tools
+from .stalled import stalled
 from .starting import flower, start
 
 CASES = {
@@ -31,6 +32,7 @@ CASES = {
         cancel,
         slow,
         readers,
+        stalled,
         limited,
         tenants,
         photos,
