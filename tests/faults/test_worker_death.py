@@ -7,7 +7,7 @@ from offpath.testing import Say
 from tests.chaos.checker import held_slots
 from tests.harness import Receiver, wait_until
 
-from .support import outcomes, send_calls, start_calls
+from .support import hasten_recovery, outcomes, send_calls, start_calls
 
 
 def test_another_worker_takes_over_all_that_a_killed_one_held(start_cluster):
