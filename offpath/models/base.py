@@ -43,6 +43,7 @@ class ModelError(Exception):
     retryable: bool = False
     retry_after: float | None = None
     input_at_fault: bool = False  # The same messages would be refused again.
+    outage: bool = False  # Waiting may cure it. Any other retryable fault gets only a few attempts.
     usage: Usage = Usage()  # noqa: RUF009
 
 

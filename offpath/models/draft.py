@@ -5,7 +5,7 @@ from typing import Any
 
 from offpath.history import ModelEntry, RequestedCall
 from offpath.models.base import ModelError, Reply, Usage
-from offpath.models.failures import MAX_QUOTED_CHARS, unavailable
+from offpath.models.failures import MAX_QUOTED_CHARS, unusable
 
 # Finish reasons are Gemini's, in lower case. They are an open set: one that is not listed cuts the text off.
 _WHOLE = {"stop", "unexpected_tool_call"}  # The second holds the undeclared call, which the caller rejects.
@@ -49,7 +49,7 @@ class Draft(ABC):
         text, calls, finish = "".join(self.texts), self.calls(), self.finish
         has_text = bool(text.strip())
         if finish is None and (has_text or calls):
-            raise unavailable("Its reply broke off.")
+            raise unusable("Its reply broke off.")
         if finish in _MALFORMED or (finish == "unexpected_tool_call" and not calls):
             raise self._error("malformed_call", "The model wrote a call that cannot be read", retryable=True)
         if finish in _WHOLE and (has_text or calls):

@@ -11,6 +11,9 @@ _TOO_LONG = re.compile(
     r"|(prompt|input) is too long|payload size exceeds|maximum model length",
     re.IGNORECASE,
 )
+_NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)  # By itself, it is over a limit on tokens a minute.
+
+_SPENT = re.compile(r"credits? (are|is) depleted|spending cap|insufficient (balance|credit)|limit: 0\b", re.IGNORECASE)
 
 
 class Refusal(NamedTuple):
@@ -34,19 +37,25 @@ class Refusal(NamedTuple):
             return ModelError(
                 "model_not_found", f"The model was not found. Check OFFPATH_MODEL and OFFPATH_MODEL_BASE_URL. {said}"
             )
-        if status == 402 or self.quota_spent:
+        if status == 402 or self.quota_spent or (status == 429 and _SPENT.search(self.message)):
             return ModelError("model_quota", f"The quota at the model's provider is spent. {said}")
-        if status == 429:
-            return ModelError("model_rate_limited", f"The model is rate limited. {said}", True, self.retry_after)
-        if status == 413 or self.too_long or _TOO_LONG.search(quoted):
+        if status == 429 and not _NEVER_FITS.search(quoted):
+            message = f"The model is rate limited. {said}"
+            return ModelError("model_rate_limited", message, True, self.retry_after, outage=True)
+        if status in (413, 429) or self.too_long or _TOO_LONG.search(quoted):
             return ModelError("input_too_long", f"The input is too long for the model. {said}", input_at_fault=True)
         if 400 <= status < 500 and status not in (408, 409, 499):
             return ModelError("model_bad_request", f"The model refused the request. {said}", input_at_fault=True)
-        return unavailable(said, self.retry_after)
+        return unusable(said) if status < 400 or status in (501, 505) else unavailable(said, self.retry_after)
 
 
 def unavailable(cause: str, retry_after: float | None = None) -> ModelError:
-    return ModelError("model_unavailable", f"The model is unavailable. {cause}", True, retry_after)
+    return ModelError("model_unavailable", f"The model is unavailable. {cause}", True, retry_after, outage=True)
+
+
+def unusable(cause: str, *, retryable: bool = True) -> ModelError:
+    """Something answered, but not as a model does. It may be chance; if it goes on, waiting will not cure it."""
+    return ModelError("model_unavailable", f"The model cannot be used. {cause}", retryable)
 
 
 def error_fields(body: object) -> dict[str, Any]:

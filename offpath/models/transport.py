@@ -1,6 +1,7 @@
 """HTTP to a provider: one session, and replies read whole or as server-sent events."""
 
 import re
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from yarl import URL
 from offpath.jsontext import loads_bounded
 from offpath.models.base import ModelError
 from offpath.models.draft import Draft
-from offpath.models.failures import unavailable
+from offpath.models.failures import unavailable, unusable
 from offpath.webhooks.sender import parse_retry_after
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -61,12 +62,25 @@ def attempt(draft: Draft, timeout: float) -> Iterator[None]:
             yield
         except TimeoutError:
             raise unavailable(f"It did not finish within {timeout:g} s (OFFPATH_MODEL_TIMEOUT).") from None
-        except (aiohttp.ClientError, OSError) as error:  # Their text may hold a proxy's password.
-            advice = "Check that the provider is up, and OFFPATH_MODEL_BASE_URL if it is set."
-            raise unavailable(f"The connection failed: {type(error).__name__}. {advice}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _connection_error(error) from None
     except ModelError as error:
         error.usage = draft.usage
         raise
+
+
+def _connection_error(error: Exception) -> ModelError:
+    """It never quotes the error's own text, which may hold a proxy's password."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        fault = getattr(error.certificate_error, "verify_message", "it could not be verified")
+        advice = "Check OFFPATH_MODEL_BASE_URL, or name your own authority in SSL_CERT_FILE."
+        return unusable(f"Its TLS certificate was refused: {fault}. {advice}", retryable=False)
+    cause = f"The connection failed: {type(error).__name__}."
+    no_tls = isinstance(error, aiohttp.ClientSSLError) and not isinstance(error.os_error, ssl.SSLEOFError)
+    not_http_or_proxy_refused = isinstance(error, aiohttp.ClientResponseError) and error.status < 500
+    if no_tls or not_http_or_proxy_refused or isinstance(error, aiohttp.InvalidURL):
+        return unusable(f"{cause} Check the scheme and port in OFFPATH_MODEL_BASE_URL, and any proxy.")
+    return unavailable(f"{cause} Check that the provider is up, and OFFPATH_MODEL_BASE_URL if it is set.")
 
 
 class EventLines:
@@ -121,7 +135,7 @@ async def _read_body(response: aiohttp.ClientResponse) -> bytes:
 
 async def _read_some(response: aiohttp.ClientResponse) -> bytes:
     if response.content.total_bytes > MAX_REPLY_BYTES:
-        raise unavailable(f"Its reply is over {MAX_REPLY_BYTES:,} bytes.")
+        raise unusable(f"Its reply is over {MAX_REPLY_BYTES:,} bytes.")
     return await response.content.readany()
 
 
@@ -129,4 +143,4 @@ def _add(draft: Draft, json: bytes) -> str:
     try:
         return draft.add(loads_bounded(json))
     except (ValueError, TypeError, AttributeError, LookupError):
-        raise unavailable(_UNREADABLE) from None
+        raise unusable(_UNREADABLE) from None

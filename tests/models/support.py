@@ -61,7 +61,7 @@ class Adapter:
 
 
 @contextmanager
-def recorder(body, status=200, headers=()) -> Iterator[tuple[str, list]]:
+def recorder(body, status=200, headers=(), tls=None) -> Iterator[tuple[str, list]]:
     """A server with one reply. Gives its address, and a list of each request's path, headers and body."""
     seen = []
 
@@ -84,9 +84,11 @@ def recorder(body, status=200, headers=()) -> Iterator[tuple[str, list]]:
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.005,)).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", seen
         finally:
             server.shutdown()
 

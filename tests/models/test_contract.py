@@ -3,6 +3,8 @@
 import asyncio
 import random
 import socket
+import ssl
+import subprocess
 import threading
 
 import pytest
@@ -96,6 +98,39 @@ def test_each_status_has_a_stable_code_and_is_tried_once(adapter, stand_in):
     assert len(stand_in.requests) == len(cases)
 
 
+def test_only_overload_and_outages_are_worth_a_long_wait(adapter, stand_in):
+    for stand_in.default, *expected in [
+        *((Fail(status), "model_unavailable", True) for status in (500, 502, 503, 504, 529)),
+        (Fail(429), "model_rate_limited", True),
+        (Fail(429, message="Your prepayment credits are depleted."), "model_quota", False),
+        (Fail(429, message="Quota exceeded for metric: requests, limit: 0"), "model_quota", False),
+        (Fail(429, message="Request too large for m on tokens per min (TPM)."), "input_too_long", False),
+        (Fail(501), "model_unavailable", False),
+        (Raw("<html>"), "model_unavailable", False),
+        (Say(""), "empty_reply", False),
+        (Ask(("", {})), "malformed_call", False),
+    ]:
+        error = adapter.failure()
+        assert [error.code, error.outage] == expected, stand_in.default
+
+
+def test_a_bad_certificate_is_named_and_not_retried(connect, provider, tmp_path):
+    pem = tmp_path / "self-signed.pem"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=model.test"
+    subprocess.run([*make.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    with recorder({}, tls=tls) as (url, seen):
+        error = connect(provider, model_base_url=url).failure()
+    assert (error.retryable, seen) == (False, [])
+    assert "certificate was refused: self" in error.message
+
+
+def test_https_to_a_plain_port_is_no_outage(connect, provider, stand_in):
+    error = connect(provider, model_base_url=stand_in.url.replace("http:", "https:")).failure()
+    assert not error.outage and "scheme" in error.message
+
+
 def test_the_wait_that_the_provider_asks_for_is_passed_on(adapter, stand_in):
     for status, seconds in [(429, 7), (429, 0.25), (503, 2), (429, None)]:
         stand_in.default = Fail(status, retry_after=seconds)
@@ -133,7 +168,7 @@ def test_an_unreachable_server_is_worth_retrying(connect, provider):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         error = connect(provider, model_base_url=f"http://127.0.0.1:{not_listening.getsockname()[1]}").failure()
-    assert (error.code, error.retryable) == ("model_unavailable", True)
+    assert (error.code, error.retryable, error.outage) == ("model_unavailable", True, True)
 
 
 def test_a_silent_server_times_out(connect, provider, streamed, stand_in):
