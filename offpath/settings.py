@@ -49,7 +49,8 @@ class Settings(BaseSettings):
     model: str = "gemini:gemini-4-hydrogen"
     model_base_url: str | None = None
     model_timeout: float = Field(120, ge=10)
-    model_retries: int = Field(5, ge=0)
+    model_retry_time: float = Field(900, ge=0, le=7 * DAY)
+    model_retries: int | None = Field(None, ge=0)
     model_concurrency: PositiveInt | None = None
     model_rate: RateText | None = None
     system: str | None = None
@@ -128,6 +129,11 @@ class Settings(BaseSettings):
             if not match or len(base64.b64decode(match[1] + "==")) < 16:
                 raise ValueError("write each as whsec_ and 16 or more random bytes in base64, or as tenant:whsec_…")
         return secrets
+
+    @property
+    def waits_out_outages(self) -> bool:
+        """A count of retries that is set alone takes the place of the time."""
+        return self.model_retries is None or "model_retry_time" in self.model_fields_set
 
     @cached_property
     def tenants_by_key(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The step task: ask the model once, then record its answer or the calls that it requests."""
 
 import asyncio
-import logging
+from collections import defaultdict
 
 from offpath import jsontext
 from offpath.models.base import ModelError, Prompt, Reply
@@ -9,13 +9,12 @@ from offpath.store.steps import StepClaim, StepOutcome
 from offpath.store.work import Work
 from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
 
-from .backoff import retry_delay
 from .job import Job, Worker, error_json
+from .open_requests import OpenRequests
 from .planning import Planner
+from .step_errors import after_error
 
-log = logging.getLogger("offpath.steps")
-
-LONGEST_RETRY_AFTER = 600
+_open_requests: defaultdict[str, OpenRequests] = defaultdict(OpenRequests)  # By model.
 
 
 async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
@@ -26,10 +25,14 @@ async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
     offer = planner.offer
     prompt = Prompt(offer.system, claim["history"], offer.declarations, planner.answer_now)
     text = _TextStream(worker.store.work, claim["ticket"]) if offer.stream else None
+    requests = _open_requests[worker.settings.model]
+    if not await requests.wait_to_send():
+        return {"status": "retry", "unsent": True}
     try:
-        reply = await worker.model.step(prompt, text.add if text else None)
+        with requests.sending():
+            reply = await worker.model.step(prompt, text.add if text else None)
     except ModelError as error:
-        return _after_error(worker, claim, error)
+        return after_error(worker.settings, claim, error, requests.count)
     finally:
         if text:
             text.flush()
@@ -48,22 +51,6 @@ def _answer(reply: Reply) -> StepOutcome:
     if reply.cut_off:
         outcome["error"] = error_json("answer_cut_off", f"The answer is incomplete: {reply.cut_off}")
     return outcome
-
-
-def _after_error(worker: Worker, claim: StepClaim, error: ModelError) -> StepOutcome:
-    soon_enough = (error.retry_after or 0) <= LONGEST_RETRY_AFTER
-    if error.retryable and soon_enough and claim["retried"] < worker.settings.model_retries:
-        log.info("A step failed with %s, and will be tried again", error.code)
-        return {"status": "retry", "usage": error.usage, "delay": retry_delay(claim["retried"], error.retry_after)}
-    log.warning("A step failed with %s", error.code)
-    return {
-        "status": "failed",
-        "usage": error.usage,
-        "error": error_json(error.code, error.message),
-        "too_long": error.code == "input_too_long",
-        "input_at_fault": error.input_at_fault,
-        "results_at_fault": error.input_at_fault and error.code in ("blocked", "input_too_long"),
-    }
 
 
 class _TextStream:

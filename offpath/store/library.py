@@ -4,8 +4,9 @@ import hashlib
 from importlib.resources import files
 
 _MODULES = (
-    "base records index metrics timers gates limits queues work claims intake events history conversations accept "
-    "turns calls steps settle legs deliveries batch_rows batch_lines batches batch_calls batch_uploads sweep main"
+    "base records index metrics timers gates backoff limits queues work claims intake events history conversations "
+    "accept turns waits calls steps retry settle legs deliveries batch_rows batch_lines batches batch_calls "
+    "batch_uploads sweep main"
 )
 
 

@@ -11,11 +11,21 @@ class StepClaim(Claim):
     step: int
     calls: int  # Requested so far in this turn.
     retried: int
+    outages: int  # How many of those retries waited out an outage.
     options: str
     context: str
     failures: str  # "signature:status:step" for each call that did not succeed, separated by spaces.
     history: list[str]
     window: int  # How many older entries are left out of `history`.
+
+
+class Outage(TypedDict):
+    """A failure that waiting may cure: the model is rate limited, overloaded or down."""
+
+    code: str
+    retry_after: int  # What the provider asked for, or 0.
+    retry_time: int  # How long a step may wait in all.
+    in_flight: int  # This worker's other open requests.
 
 
 class StepOutcome(TypedDict, total=False):
@@ -26,6 +36,9 @@ class StepOutcome(TypedDict, total=False):
     calls: list[CallPlan]
     error: bytes
     delay: int
+    reason: str  # The error's code, if it is an outage. The turn's status gives it during a delay.
+    outage: Outage
+    unsent: bool  # The worker hands the step back without having asked the model.
     input_at_fault: bool
     results_at_fault: bool
     too_long: bool

@@ -9,6 +9,7 @@ local bytes_read, MOST_BYTES_READ = 0, 8 * 1024 * 1024
 local ops = {} -- What Python may ask for. Each is safe to repeat, since a reply can be lost.
 local records, metrics, index, timers, limits, work, intake, sweep = {}, {}, {}, {}, {}, {}, {}, {}
 local gates, queues = {}, {}
+local backoff, waits = {}, {}
 local events, history, conversations, turns, calls, deliveries, batches = {}, {}, {}, {}, {}, {}, {}
 
 local key = {
@@ -33,6 +34,7 @@ local key = {
   claims = 'offpath:claims:', -- zset per worker: ticket -> deadline
   stale = 'offpath:stale:', -- set per worker, expiring: tickets whose work it should stop
   inbox = 'offpath:inbox:', -- list per worker, expiring: the same tickets, for a worker to block on
+  backoff = 'offpath:backoff:', -- string per limit, expiring: see backoff.lua
   holders = 'offpath:holders:', -- set per limit: tickets that hold a slot
   starts = 'offpath:starts:', -- zset per limit: ticket -> when it started, or +inf until it does
   gate = 'offpath:gate:', -- zset per limit and lane: waiting id -> its place

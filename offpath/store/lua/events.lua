@@ -22,6 +22,11 @@ function events.add(turn, type, ...)
   records.save(turn)
 end
 
+-- For a turn that goes on after all. A reader from the start must not stop there, and ids must not shift.
+function events.take_back_end(turn)
+  redis.call('LSET', key.events .. turn.id, -1, cmsgpack.pack('status', turn.ended, turn.status, turn.status_text))
+end
+
 function events.delete(turn)
   pending[turn.id] = {} -- Readers are still woken, to find it gone.
   redis.call('UNLINK', key.events .. turn.id)
@@ -43,8 +48,9 @@ end
 local render = {}
 local brief -- Of the read in hand: see calls.render.
 
-function render.status(_, status, text)
+function render.status(_, status, text, reason, detail)
   return '"status":"' .. status .. '","status_text":' .. json_text(text)
+    .. (reason and ',"reason":"' .. reason .. '"' or '') .. (detail and not brief and ',"error":' .. detail or '')
 end
 
 function render.step(_, step, attempt)

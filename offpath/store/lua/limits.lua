@@ -1,5 +1,6 @@
 -- Concurrency and rate limits over all workers. Work takes its slot and its share of the rate before its message
 -- is sent, so whatever a worker pops can start. Until then it waits at a gate, in the chat lane or the batch lane.
+-- A model's gate also holds steps back while its back-off is in force.
 
 local LANES = { 'chat', 'batch' }
 local MOST_ADMITTED_AT_ONCE = 200
@@ -7,6 +8,7 @@ local rules
 
 function limits.reset()
   rules = {}
+  backoff.reset()
 end
 
 -- "host/example.com:443" is a limit of its own under the rule "host".
@@ -41,7 +43,11 @@ local function share(total, rule, lane)
 end
 
 local function has_room(limit, rule, lane)
-  if not rule then
+  local slowed = backoff.in_force(limit)
+  if slowed and backoff.next_start(slowed) > now then
+    timers.set('limit', limit, math.ceil(backoff.next_start(slowed)))
+    return false
+  elseif not rule then
     return true
   elseif rule.concurrency and redis.call('SCARD', key.holders .. limit) >= share(rule.concurrency, rule, lane) then
     return false
@@ -69,6 +75,11 @@ local function admit(record, rule)
   if rule and rule.starts then
     redis.call('ZADD', key.starts .. record.limit, '+inf', ticket)
   end
+  local slowed = backoff.in_force(record.limit)
+  if slowed then
+    backoff.count_start(record.limit, slowed)
+  end
+  record.paced = slowed and true or nil
   work.send(record)
 end
 
@@ -87,24 +98,64 @@ local function admit_waiting(limit)
   end
 end
 
+limits.anyone_waits, limits.admit_waiting = anyone_waits, admit_waiting
+
+-- Steps that were at the gate before the back-off began now wait for it too. They are told a part at a time.
+local function tell_waiting(limit)
+  local slowed = backoff.in_force(limit)
+  if slowed and slowed.cursor then
+    local cursor, found = unpack(redis.call('ZSCAN', gate(limit, 'chat'), slowed.cursor, 'COUNT', MOST_ADMITTED_AT_ONCE))
+    for position = 1, #found, 2 do
+      local record = records.load(found[position])
+      work.kinds[record.kind].held_back(record, slowed)
+    end
+    slowed.cursor = cursor ~= '0' and cursor or nil
+    backoff.save(limit, slowed)
+    if slowed.cursor then
+      timers.set('limit', limit, now)
+    end
+  end
+end
+
 function timers.handlers.limit(limit)
   admit_waiting(limit)
+  tell_waiting(limit)
   watch_rate(limit, limits.rule(limit))
+end
+
+local function wait_at_gate(record)
+  record.work = 'gated'
+  gates.join(gate(record.limit, record.lane or 'chat'), record)
+  note_waiting('SADD', record)
+  local slowed = backoff.in_force(record.limit)
+  if slowed then
+    work.kinds[record.kind].held_back(record, slowed)
+  end
 end
 
 -- Sends the record's message now, or makes it wait its turn.
 function limits.enter(record)
   local limit, lane = record.limit, record.lane or 'chat'
   local rule = limits.rule(limit)
-  if not rule or (redis.call('EXISTS', gate(limit, 'chat'), gate(limit, lane)) == 0 and has_room(limit, rule, lane)) then
+  local is_open = not rule and not backoff.in_force(limit)
+  if is_open or (redis.call('EXISTS', gate(limit, 'chat'), gate(limit, lane)) == 0 and has_room(limit, rule, lane)) then
     return admit(record, rule)
   end
-  record.work = 'gated'
-  gates.join(gate(limit, lane), record)
-  note_waiting('SADD', record)
-  if rule.starts then
+  wait_at_gate(record)
+  if rule and rule.starts then
     watch_rate(limit, rule)
   end
+end
+
+-- Returns ready work to the gate if a back-off has begun since it passed, and says whether it did.
+function limits.recall(record)
+  if record.paced or not backoff.in_force(record.limit) then
+    return false
+  end
+  work.stop(record)
+  wait_at_gate(record)
+  timers.set('limit', record.limit, now)
+  return true
 end
 
 function limits.leave_gate(record)
@@ -138,8 +189,11 @@ function limits.release(ticket, never_started)
 end
 
 function limits.waiting()
-  local counts = {}
-  for _, limit in ipairs(redis.call('HKEYS', key.rules)) do
+  local counts, names = {}, redis.call('HKEYS', key.rules)
+  if not limits.rule('model') and anyone_waits('model') then
+    names[#names + 1] = 'model'
+  end
+  for _, limit in ipairs(names) do
     for _, lane in ipairs(LANES) do
       local under_it = lane == 'chat' and redis.call('SCARD', gate(limit, 'all')) or 0
       counts[#counts + 1] = { limit, lane, redis.call('ZCARD', gate(limit, lane)) + under_it }

@@ -8,18 +8,19 @@ function step.label(turn)
   return turn.id .. '.' .. turn.step, 'step'
 end
 
--- Text that was streamed by an attempt that came to nothing is taken back.
-local function reset_text(turn)
-  if turn.text_chunks then
-    events.add(turn, 'text_reset', turn.step)
-    turn.text_chunks = nil
-  end
+function step.held_back(turn, slowed)
+  waits.begin(turn, slowed.code, slowed.retry_time)
+  waits.explain(turn, turn.reason or slowed.code)
 end
 
 function step.claimed(turn, request)
   local conversation = turns.conversation(turn)
   turn.attempts = turn.attempts + 1
+  waits.resume_clock(turn)
   turns.run_clock(turn, true)
+  if turn.retried == 0 then -- A step that has failed keeps its reason, or its status would change at every attempt.
+    waits.explain(turn, nil)
+  end
   events.add(turn, 'step', turn.step, turn.attempts)
   if conversation.weight > request.history_bytes then
     -- Cutting deeper than needed keeps the prompt's start the same for a while, which providers cache.
@@ -32,7 +33,7 @@ function step.payload(turn)
   local options, context, failures = records.get(turn, 'options', 'context', 'failures')
   return {
     conversation = turn.conversation, step = turn.step, calls = turn.calls, retried = turn.retried,
-    options = options, context = context, failures = failures or '',
+    outages = turn.outages or 0, options = options, context = context, failures = failures or '',
     history = history.window(conversation), window = conversation.window,
   }
 end
@@ -41,6 +42,7 @@ function ops.stream_text(request)
   local turn = work.held_by(request.ticket)
   if turn and request.number > (turn.text_chunks or 0) then
     turn.text_chunks = request.number
+    waits.explain(turn, nil)
     events.add(turn, 'text', turn.step, request.text)
   end
 end
@@ -54,6 +56,7 @@ function outcomes.answered(turn, outcome)
 end
 
 function outcomes.requested(turn, outcome)
+  waits.forget(turn)
   history.append(turns.conversation(turn), outcome.entry)
   turn.phase, turn.first_call, turn.spotlight, turn.text_chunks = 'planning', turn.calls + 1, turn.calls + 1, nil
   for _, plan in ipairs(outcome.calls) do
@@ -73,16 +76,33 @@ function outcomes.requested(turn, outcome)
   end
 end
 
+-- Returns whether there is time for another attempt.
+local function wait_out(turn, outage, error)
+  backoff.failed(turn.limit, outage, turn.claimed, turn.outages)
+  turn.outages = (turn.outages or 0) + 1
+  turn.time_left = turn.time_left + (now - turn.claimed) -- The attempt was part of the wait.
+  waits.begin(turn, outage.code, outage.retry_time)
+  records.put(turn, 'last_error', error)
+  if outage.code == 'model_unavailable' then
+    turn.lane = 'batch' -- The fault may lie in its own request, so untried steps go first.
+  end
+  return now + outage.retry_after < turn.wait.gives_up
+end
+
 function outcomes.retry(turn, outcome)
   turn.retried = turn.retried + 1
-  reset_text(turn)
+  turns.reset_text(turn)
+  if outcome.outage and not wait_out(turn, outcome.outage, outcome.error) then
+    return turns.finish(turn, 'failed', outcome.error)
+  end
+  waits.explain(turn, outcome.reason, outcome.reason and outcome.error)
   work.start_later(turn, outcome.delay)
 end
 
 -- Whatever the provider refused leaves the history, or it would refuse every later turn too.
 function outcomes.failed(turn, outcome)
   local conversation = turns.conversation(turn)
-  reset_text(turn)
+  turns.reset_text(turn)
   if outcome.too_long and history.trim(conversation, conversation.weight / 2, turn.begins) then
     return work.start(turn)
   elseif outcome.input_at_fault and turn.step == 1 then
@@ -95,17 +115,24 @@ function outcomes.failed(turn, outcome)
 end
 
 function step.finished(turn, outcome)
+  if outcome.unsent then
+    turn.attempts = turn.attempts - 1
+    return work.start(turn)
+  end
   local input_tokens, output_tokens = outcome.usage[1], outcome.usage[2]
   turn.input_tokens, turn.output_tokens = turn.input_tokens + input_tokens, turn.output_tokens + output_tokens
   metrics.count('tokens|input', input_tokens)
   metrics.count('tokens|output', output_tokens)
   metrics.observe('step|' .. outcome.status, now - turn.claimed)
+  if not outcome.reason then -- Even a refusal for good shows that the model is there, and others should hear it soon.
+    backoff.succeeded(turn.limit)
+  end
   outcomes[outcome.status](turn, outcome)
 end
 
 function step.lost(turn)
   turn.losses = turn.losses + 1
-  reset_text(turn)
+  turns.reset_text(turn)
   if turn.losses < MOST_LOSSES then
     work.start(turn)
   else
@@ -137,8 +164,7 @@ function owner.changed(call, previous, error)
   tally(turn, call, call.status, 1)
   events.add(turn, 'call', call.number, call.status, call.attempts, error)
   if call.ended and call.status ~= 'succeeded' then
-    local failure = call.signature .. ':' .. call.status .. ':' .. call.step .. ' '
-    records.put(turn, 'failures', (records.get(turn, 'failures') or '') .. failure)
+    turns.note_failure(turn, call, call.status)
   end
   if turn.phase == 'calls' and call.status ~= 'running' then
     turns.review(turn)

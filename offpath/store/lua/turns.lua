@@ -4,12 +4,15 @@
 --      ▲                 │ stepped aside while it only waited, and is now settled
 --      └─────────────────┘
 --
+-- A retry takes a turn that failed from `ended` back to `step`: see retry.lua.
 -- The calls of the current step are numbered `first_call` to `calls`. Of those, `open` have not ended, `waiting`
 -- wait for someone, and `asking` wait for a person or the client.
 
 local STATUS_TEXT = {
   looking_it_up = 'Looking it up…', needs_input = 'Waiting for input…',
   completed = 'Done.', failed = 'Something went wrong.', cancelled = 'Cancelled.',
+  model_rate_limited = 'Waiting for the model, which is busy…',
+  model_unavailable = 'Waiting for the model, which is unavailable…',
 }
 
 function turns.conversation(turn)
@@ -57,17 +60,18 @@ local function tool_status_text(turn)
   end
 end
 
-function turns.show_status(turn, ending)
+function turns.show_status(turn, ending, detail)
   local status = ending or (turn.asking > 0 and 'needs_input' or 'looking_it_up')
-  local text = status == 'looking_it_up' and tool_status_text(turn) or STATUS_TEXT[status]
+  local reason = turn.phase == 'step' and turn.reason or nil
+  local text = status == 'looking_it_up' and tool_status_text(turn) or STATUS_TEXT[reason or status]
   if status ~= turn.status or text ~= turn.status_text then
     index.set_status(turn, status)
     turn.status_text = text
-    events.add(turn, 'status', status, text)
+    events.add(turn, 'status', status, text, unpack({ reason, detail }))
   end
 end
 
--- Working time leaves out standing in line and waiting for someone.
+-- Working time leaves out standing in line, and waiting for someone or for the model to come back.
 function turns.run_clock(turn, running)
   if running and not turn.clock_started then
     turn.clock_started = now
@@ -102,10 +106,31 @@ local function return_from_aside(turn, news)
   return { '{"role":"note","text":' .. note .. '}', request, turns.results_entry(turn) }
 end
 
-local function start_step(turn)
+-- Text that was streamed by an attempt that came to nothing is taken back.
+function turns.reset_text(turn)
+  if turn.text_chunks then
+    events.add(turn, 'text_reset', turn.step)
+    turn.text_chunks = nil
+  end
+end
+
+-- For the checks on calls that the model requests again.
+function turns.note_failure(turn, call, status)
+  local failure = call.signature .. ':' .. status .. ':' .. call.step .. ' '
+  records.put(turn, 'failures', (records.get(turn, 'failures') or '') .. failure)
+end
+
+-- Queues the current step, with all its retries before it.
+function turns.try_step(turn)
   batches.make_way()
-  turn.phase, turn.step, turn.attempts, turn.retried, turn.losses = 'step', turn.step + 1, 0, 0, 0
+  waits.forget(turn)
+  turn.phase, turn.retried, turn.outages, turn.losses = 'step', 0, nil, 0
   work.start(turn)
+end
+
+function turns.start_step(turn)
+  turn.step, turn.attempts = turn.step + 1, 0
+  turns.try_step(turn)
 end
 
 function turns.take_the_floor(turn, conversation)
@@ -121,7 +146,7 @@ function turns.take_the_floor(turn, conversation)
       records.put(turn, 'entry:' .. number, nil)
     end
   end
-  start_step(turn)
+  turns.start_step(turn)
 end
 
 -- Decides what follows a change among the step's calls.
@@ -131,7 +156,7 @@ function turns.review(turn)
     conversations.join_line(turns.conversation(turn), turn)
   elseif turn.open == 0 then
     history.append(turns.conversation(turn), turns.results_entry(turn))
-    start_step(turn)
+    turns.start_step(turn)
   else
     turns.run_clock(turn, not turns.only_waits(turn))
     if turns.only_waits(turn) then
@@ -150,6 +175,7 @@ function turns.finish(turn, status, error)
   if error then
     records.put(turn, 'error', error)
   end
+  waits.forget(turn)
   turns.run_clock(turn, false)
   turns.show_status(turn, status)
   events.add(turn, 'end')
@@ -185,7 +211,14 @@ function turns.cancel(turn, error)
 end
 
 function timers.handlers.deadline(id)
-  stop(records.load(id), 'failed', json_error('turn_timeout', 'The turn worked longer than OFFPATH_TURN_TIMEOUT allows.'))
+  local turn = records.load(id)
+  local error = json_error('turn_timeout', 'The turn worked longer than OFFPATH_TURN_TIMEOUT allows.')
+  if turn.wait and turn.wait.working_time then
+    error = waits.give_up(turn)
+  end
+  if error then
+    stop(turn, 'failed', error)
+  end
 end
 
 -- Returns how many records went.
