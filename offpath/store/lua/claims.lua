@@ -14,7 +14,7 @@ local function claim_all(candidates, request, token, leave)
     local is_ready = record.work == 'ready' and record.queue == (request.queue or record.queue)
     if is_ready and bytes_read > MOST_BYTES_READ then
       leave(record)
-    elseif is_ready then
+    elseif is_ready and not limits.recall(record) then
       record.work, record.worker, record.token, record.claimed = 'running', request.worker, token, now
       records.save(record)
       deadlines[#deadlines + 1], deadlines[#deadlines + 2] = now + record.timeout + work.DEADLINE_SLACK, record.ticket
