@@ -54,6 +54,17 @@ async def accept_turn(
         return accepted
 
 
+async def retry_turn(request: Request, turn_id: str) -> str:
+    """Accept a failed turn again, under the same bounds as a new one. Returns its JSON, without links."""
+    services, key = services_of(request), idempotency_key(request.headers)
+    bounds = {
+        "step_timeout": milliseconds(services.settings.model_timeout + CHECKS_SECONDS),
+        "turn_timeout": _working_time(services),
+        "max_backlog": services.settings.max_backlog,
+    }
+    return await services.store.turns.retry(caller_of(request).tenant, turn_id, key, bounds)
+
+
 async def _new_turn(
     services: Services,
     caller: Caller,

@@ -104,6 +104,11 @@ class Turns:
     async def cancel(self, tenant: str, turn_id: str, brief: bool = False) -> str:
         return str(await self._ask("cancel_turn", {"tenant": tenant, "id": turn_id, "brief": brief}))
 
+    async def retry(self, tenant: str, turn_id: str, key: str | None, bounds: Mapping[str, int]) -> str:
+        """`bounds` has NewTurn's `step_timeout`, `turn_timeout` and `max_backlog`."""
+        request = {"tenant": tenant, "id": turn_id, "token": key or secrets.token_hex(12), **bounds}
+        return str(await self._ask("retry_turn", request))
+
     async def read_call(self, call: CallAddress) -> str:
         return str(await self._ask("call", call))
 
