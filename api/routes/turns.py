@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from ..accepting import accept_turn
+from ..accepting import accept_turn, retry_turn
 from ..bodies import body_schema, json_response, page_response, read_body
 from ..following import follow_events, wait_for_turn
 from ..records import Turn, TurnPage
@@ -66,6 +66,12 @@ async def cancel_turn(request: Request, turn_id: str) -> Response:
     """Stop the turn and its open calls. One that has ended stays as it is."""
     turn = await services_of(request).store.turns.cancel(caller_of(request).tenant, turn_id, by_link(request))
     return json_response(turn_view(request, turn))
+
+
+@router.post("/{turn_id}/retry", status_code=202, response_model=Turn, openapi_extra={"parameters": [IDEMPOTENCY_KEY]})
+async def retry_failed_turn(request: Request, turn_id: str) -> Response:
+    """Resume a failed turn from its last step. No call that has ended runs again."""
+    return json_response(turn_view(request, await retry_turn(request, turn_id)), 202)
 
 
 @router.get(

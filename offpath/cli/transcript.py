@@ -25,6 +25,9 @@ class Transcript:
 
     def show(self, kind: str, data: dict[str, Any]) -> None:
         match kind:
+            case "status" if "reason" in data:
+                cause = data["error"]["message"] if "error" in data else f"({data['reason']})"
+                self.note(f"{data['status_text']} {clip(cause, 2 * LONGEST_VALUE)}", "yellow")
             case "status" if data["status"] == "looking_it_up":
                 self.note(data["status_text"])
             case "step":

@@ -93,6 +93,8 @@ class PrivateStack:
             "PYTHONUNBUFFERED": "1",
             "OFFPATH_LOG_FORMAT": "text",
             "OFFPATH_SHUTDOWN_GRACE": "0",
+            # A test wants a failure in seconds, and no shared back-off left over for the next test.
+            "OFFPATH_MODEL_RETRIES": "" if "OFFPATH_MODEL_RETRY_TIME" in self._env else "5",
             **self._env,
             **self.model.env(),
             "OFFPATH_REDIS_URL": "",

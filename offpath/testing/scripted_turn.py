@@ -78,6 +78,14 @@ class ScriptedTurn:
         self.record = self._stack.request("POST", f"/v1/turns/{self.id}/cancel")
         return self
 
+    def retry(self, *replies: Replier) -> Self:
+        """Resume a failed turn. `replies` follow any that are left."""
+        __tracebackhide__ = True
+        self._replies.extend(replies)
+        self._take_the_model()
+        self.record = self._stack.request("POST", f"/v1/turns/{self.id}/retry")
+        return self._follow()
+
     def wait_for_end(self) -> Self:
         """For a call that something else settles: its callback, or its time running out."""
         __tracebackhide__ = True
@@ -116,7 +124,8 @@ class ScriptedTurn:
             if self.record["ended_at"] or (self._only_waits() and not to_the_end):
                 break
             if time.monotonic() > deadline:
-                raise AssertionError(f"{self} is still going after {self._stack.timeout:g} s.")
+                status_text = self.record["status_text"]
+                raise AssertionError(f"{self} is still going after {self._stack.timeout:g} s: {status_text}")
         violations, self._stack.model.violations = self._stack.model.violations, []
         if violations:
             raise AssertionError(f"The stand-in model could not reply: {'; '.join(violations)}")
