@@ -105,6 +105,13 @@ def test_text_of_a_step_that_broke_off_is_taken_back(cluster, terminal):
     assert shown.startswith("\n  Disregard the text above") and shown.endswith("\nbot> Right.\nyou> ")
 
 
+def test_a_wait_for_the_model_is_shown_with_its_cause(cluster, terminal):
+    terminal.type(cluster.script(Fail(503, retry_after=500, message="Overloaded."))[0] + "\n")
+    assert "Waiting for the model, which is unavailable…" in terminal.until("503: Overloaded.")
+    terminal.type("\x03")
+    terminal.until("The turn was cancelled.")
+
+
 def test_parallel_calls_are_approved_edited_and_denied_one_by_one(cluster, terminal, name):
     payments = [("pay", {"name": f"{name}-{amount}", "amount": amount}) for amount in (1, 2, 3)]
     message, script = cluster.script(Ask(*payments), Say("Settled."))

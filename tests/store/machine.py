@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from itertools import pairwise, product
 
+import msgpack
 from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -34,7 +35,16 @@ PLANS = {
     "limited": _RUNS,
     "unknown": {"status": "rejected", "error": ERROR},
 }
+BACKOFF = "offpath:backoff:model"
+OUTAGES = [
+    {"status": "retry", "delay": delay, "error": ERROR, "reason": code, "outage": outage}
+    for code, delay in (("model_rate_limited", 0), ("model_unavailable", 0), ("model_unavailable", FAR))
+    for outage in [{"code": code, "retry_after": 0, "retry_time": FAR, "in_flight": 0}]
+]
 STEP_FAULTS = (
+    *OUTAGES,
+    {"status": "retry", "unsent": True},
+    {"status": "answered", "error": ERROR},
     {"status": "retry", "delay": 0},
     {"status": "retry", "delay": FAR},
     {"status": "failed", "error": ERROR},
@@ -81,6 +91,7 @@ class Conversations(RuleBasedStateMachine):
         self.held = []  # Claims whose code has not returned, whether or not the store still counts on them.
         self.newest_tickets = {}
         self.turns, self.calls = {}, {}  # As last read.
+        self.resumed, self.ever_resumed = set(), set()  # The first: since the turns were last read.
         self.settlements, self.starts, self.retries = {}, Counter(), Counter()
         self.accept("first", "queue", webhook=False, keyed=False)
 
@@ -126,6 +137,21 @@ class Conversations(RuleBasedStateMachine):
         for subject in one_of(list(self.turns if whole_turn else self.calls)[-4:], pick):
             self.run(self.store.turns.cancel(TENANT, subject) if whole_turn else self.store.work.revoke(subject))
 
+    @action(5, pick=PICKS, any_turn=(False, False, False, True))
+    def retry(self, pick, any_turn):
+        bounds = {"step_timeout": FAR, "turn_timeout": FAR, "max_backlog": 10_000}
+        for turn in one_of([turn for turn in self.turns.values() if any_turn or turn["status"] == "failed"][-2:], pick):
+            refusal = self.store.attempt(self.store.turns.retry(TENANT, turn["id"], None, bounds))
+            if turn["status"] != "failed":
+                assert refusal in (None, "turn_not_failed")
+            elif refusal:
+                assert refusal in ("conversation_moved_on", "input_refused")
+            else:
+                self.resumed.add(turn["id"])
+                self.ever_resumed.add(turn["id"])
+                self.reached["resumed after calls" if turn["calls"] else "resumed"] += 1
+            self.reached[refusal] += 1
+
     @action(2, conversation=CONVERSATIONS, how=("user", "assistant", "assistant", "delete"))
     def append_or_delete(self, conversation, how):
         if how == "delete":
@@ -168,9 +194,15 @@ class Conversations(RuleBasedStateMachine):
         room = dict.fromkeys(QUEUES, next(self.store.numbers) % 3)
         followers = self.run(self.store.work.finish(claim["worker"], claim["ticket"], outcome, room, HISTORY_BYTES))
         self._hold(claim["worker"], followers)
+        self._freeze_back_off()
         self.reached["taken at a finish"] += len(followers)
         assert not superseded or self._read() == before, "a superseded claim changed a record"
         self.reached["superseded"] += superseded
+
+    def _freeze_back_off(self):
+        """It then lets nothing through until `expire` ends it, so that no run depends on the real clock."""
+        if packed := self.store.redis.execute_command("GET", BACKOFF, NEVER_DECODE=True):
+            self.store.redis.set(BACKOFF, msgpack.packb(msgpack.unpackb(packed) | {"last_start": 10**13}), keepttl=True)
 
     def _ask_model(self, claim, reply, adapter):
         self.stand_in.default = reply
@@ -188,15 +220,21 @@ class Conversations(RuleBasedStateMachine):
             entry = self._ask_model(claim, Ask(*calls), self.adapters[pick % 2])
             self._finish(claim, {"status": "requested", "usage": (1, 1), "entry": entry, "calls": plans})
 
-    @action(4, pick=PICKS, fault=[None] * 5 + [*STEP_FAULTS])
+    @action(1, pick=PICKS, fault=OUTAGES)
+    def outage(self, pick, fault):
+        for _ in range(3):
+            self.accept(CONVERSATIONS[pick % 2], "interrupt", webhook=False, keyed=False)
+            self.end_step(pick, fault)
+
+    @action(6, pick=PICKS, fault=[None] * 6 + [*STEP_FAULTS, *STEP_FAULTS[-4:]])
     def end_step(self, pick, fault):
         for claim in self._take("offpath.step", pick):
-            self.run(self.store.work.stream_text(claim["ticket"], 1, "Done."))
-            outcome = fault or {
-                "status": "answered",
-                "entry": self._ask_model(claim, Say("Done."), self.adapters[pick % 2]),
-                "answer": b'"Done."',
-            }
+            outcome = fault or {"status": "answered"}
+            if "unsent" not in outcome:
+                self.run(self.store.work.stream_text(claim["ticket"], 1, "Done."))
+            if outcome["status"] == "answered":
+                entry = self._ask_model(claim, Say("Done."), self.adapters[pick % 2])
+                outcome = outcome | {"entry": entry, "answer": b'"Done."'}
             self._finish(claim, outcome | {"usage": (1, 1)})
 
     @action(8, pick=PICKS, how=["succeeded", "succeeded", *CALL_OUTCOMES])
@@ -236,12 +274,16 @@ class Conversations(RuleBasedStateMachine):
     @action(3, pick=PICKS)
     def expire(self, pick):
         for timer in one_of(self.store.timers(), pick):
+            if timer == "limit model":
+                self.store.redis.delete(BACKOFF)
             self.store.fire(timer)
 
     @action(2, pick=range(200))
     def deliver_an_old_request_again(self, pick):
         may_be_late = ("finish", "approve", "deny", "give_result", "cancel_turn", "revoke", "progress", "stream_text")
         for operation, request in one_of([each for each in self.store.applied if each[0] in may_be_late], pick):
+            if operation in ("cancel_turn", "revoke") and request["id"] in self.ever_resumed:
+                continue  # It would rightly stop a turn that has since been retried.
             assert self.store.attempt(self.store.repeat(operation, request)) in (None, "not_found")
 
     # What must hold
@@ -285,13 +327,19 @@ class Conversations(RuleBasedStateMachine):
             if (before := self.calls.get(call["id"])) and before["status"] not in OPEN:
                 assert call == before
         for turn in turns.values():
-            if (before := self.turns.get(turn["id"])) and before["status"] in ENDINGS:
+            if turn["id"] in self.resumed:
+                assert (turn["status"], turn["error"], turn["answer"]) == ("looking_it_up", None, None)
+            elif (before := self.turns.get(turn["id"])) and before["status"] in ENDINGS:
                 assert turn == before
+            self.reached["held back"] += "Waiting for the model" in turn["status_text"] and self._is_gated(turn)
             waits = [call for call in turn["calls"] if call["status"] in OPEN]
             asks = any(call["status"] == "needs_approval" or call["client"] for call in waits)
             assert (turn["status"] == "needs_input") == asks
             assert not waits or turn["status"] not in ENDINGS
-        self.turns, self.calls = turns, calls
+        self.turns, self.calls, self.resumed = turns, calls, set()
+
+    def _is_gated(self, turn):
+        return self.store.redis.zscore("offpath:gate:model:chat", turn["id"]) is not None
 
     @invariant()
     def limits_hold(self):
@@ -310,6 +358,7 @@ class Conversations(RuleBasedStateMachine):
 
     def _check_the_end(self):
         self._let_everything_end()
+        self.store.redis.delete(BACKOFF)
         for turn in self.turns.values():
             self._check_events(turn)
         for conversation in CONVERSATIONS:
@@ -330,6 +379,7 @@ class Conversations(RuleBasedStateMachine):
             timers = [timer for timer in self.store.timers() if not timer.startswith("deadline")]
             if not timers:
                 break
+            self.store.redis.delete(BACKOFF)  # As time would.
             self.store.fire(timers[0])
         self.records_agree_and_endings_are_final()
         self.limits_hold()
@@ -346,7 +396,7 @@ class Conversations(RuleBasedStateMachine):
         for event in page.events:
             if event.type in ("text", "text_reset"):
                 shown[json.loads(event.json)["step"]] += 1 if event.type == "text" else -1
-        assert sum(shown.values()) == (turn["status"] == "completed"), "text of a failed attempt was not taken back"
+        assert sum(shown.values()) == (turn["answer"] is not None), "text of a failed attempt was not taken back"
         self.reached["merged"] += "\n" in turn["message"]
         for record in (turn, *turn["calls"]):
             self.reached[(record["error"] or {}).get("code")] += 1

@@ -6,11 +6,11 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from .machine import Conversations
 
-EXAMPLES = int(os.environ.get("OFFPATH_TEST_EXAMPLES", 30))
+EXAMPLES = int(os.environ.get("OFFPATH_TEST_EXAMPLES", 60))
 SITUATIONS = (
     "approve", "edit", "deny", "result", "conflict", "expired", "cancelled", "interrupted", "worker_lost",
     "turn_timeout", "late outcome", "back in line", "merged", "trimmed", "conversation_busy", "superseded",
-    "taken at a finish",
+    "taken at a finish", "held back", "resumed", "resumed after calls", "conversation_moved_on", "input_refused",
 )  # fmt: skip
 
 

@@ -9,10 +9,33 @@ def test_a_passing_fault_is_retried_without_running_a_call_again(cluster):
     assert (turn["answer"], turn["calls"][0]["attempts"], len(script.requests)) == ("3.", 1, 4)
 
 
-def test_retries_run_out(cluster):
-    message, script = cluster.script(*[Fail(429, retry_after=0.01)] * 7)
-    turn = cluster.api.run_turn(message)
-    assert (turn["status"], turn["error"]["code"], len(script.requests)) == ("failed", "model_rate_limited", 6)
+def test_a_rate_limit_is_waited_out_and_a_link_is_told_why_without_the_providers_words(cluster, api):
+    message, _ = cluster.script(*[Fail(429, retry_after=0.01, message="PRIVATE")] * 8, Say("Hello."))
+    turn = api.run_turn(message)
+    assert turn["answer"] == "Hello."
+
+    [waiting] = [event.data for event in api.events(turn) if "reason" in event.data]
+    assert (waiting["reason"], waiting["status_text"]) == (
+        "model_rate_limited",
+        "Waiting for the model, which is busy…",
+    )
+    assert "PRIVATE" in waiting["error"]["message"]
+    by_link = str(list(api.events(turn["links"]["events"])))
+    assert "model_rate_limited" in by_link and "PRIVATE" not in by_link + cluster.logs
+
+
+def test_two_workers_back_off_together_and_finish_after_an_outage(start_cluster):
+    cluster = start_cluster(workers=2)
+    api, cluster.model.default = cluster.api, Fail(503)
+    turns = []
+    for _ in range(40):
+        turns.append(api.send_turn("Hello"))
+        api.turn_when(turns[-1], lambda turn: turn["status_text"] == "Waiting for the model, which is unavailable…")
+    assert len(cluster.model.requests) < len(turns) / 2
+    assert 'offpath_limit_waiting{lane="chat",limit="model"}' in api.get("/metrics").text
+
+    cluster.model.default = Say("Back.")
+    assert {api.ended(turn)["answer"] for turn in turns} == {"Back."}
 
 
 def test_a_failed_turn_keeps_its_results_and_its_conversation_goes_on(cluster, api, name):

@@ -58,6 +58,13 @@ def test_a_model_failure_is_there_for_the_test_to_see(bot):
     assert bot.turn("Hello", Fail(400)).status == "failed"
 
 
+def test_an_outage_fails_the_turn_after_a_few_attempts_and_it_can_be_retried(bot):
+    turn = bot.turn("Hello", *[Fail(503, retry_after=0.01)] * 6)
+    assert (turn.status, len(turn.requests)) == ("failed", 6)
+
+    assert turn.retry(Say("Back.")).answer == "Back."
+
+
 def test_a_turn_can_be_cancelled(bot):
     assert bot.turn("Pay", Ask(("pay", {"amount": 1}))).cancel().call("pay")["status"] == "cancelled"
 
