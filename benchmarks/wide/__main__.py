@@ -14,6 +14,7 @@ from offpath.process import prepare_to_serve
 from ..harness import BenchmarkError
 from .crowds import full, limited, readers, slow
 from .interfaces import cancel, chunks, sources, ways
+from .overload import burst
 from .shapes import calls, conversation, sizes, tools
 from .starting import flower, start
 
@@ -31,6 +32,7 @@ CASES = {
         slow,
         readers,
         limited,
+        burst,
         full,
         flower,
         start,
