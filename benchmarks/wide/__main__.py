@@ -12,9 +12,11 @@ import uvloop
 from offpath.process import prepare_to_serve
 
 from ..harness import BenchmarkError
+from .bad_tools import stalls
 from .crowds import full, limited, readers, slow
 from .interfaces import cancel, chunks, sources, ways
 from .neighbours import photos, tenants
+from .overload import burst
 from .shapes import calls, conversation, sizes, tools
 from .stalled import stalled
 from .starting import flower, start
@@ -31,11 +33,13 @@ CASES = {
         sources,
         cancel,
         slow,
+        stalls,
         readers,
         stalled,
         limited,
         tenants,
         photos,
+        burst,
         full,
         flower,
         start,

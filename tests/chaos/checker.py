@@ -211,7 +211,8 @@ def nothing_leaks(found):
 
 def held_slots(store):
     """The claims, slots and places in line, of which there should be none once all work has ended."""
-    return [key for kind in ("claims", "holders", "gate", "ready") for key in store.keys(f"offpath:{kind}:*")]
+    kinds = ("claims", "holders", "gate", "gate-part", "ready", "rotation", "queue-line")
+    return [key for kind in kinds for key in store.keys(f"offpath:{kind}:*")]
 
 
 def leaked_keys(store):

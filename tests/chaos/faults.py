@@ -159,14 +159,7 @@ def has_rewritten_log(cluster):
         return info["aof_rewrites"] and not info["aof_rewrite_in_progress"]
 
 
-async def _past_any_torn_write(run):
-    """A second crash just after a torn write is outside the promises: docs/operations.md says why."""
-    if "short read" in run.cluster.redis.log.rpartition("Server initialized")[2]:
-        await run.until(lambda: has_rewritten_log(run.cluster), "Redis's log to be rewritten")
-
-
 async def _outage(run, begin, seconds, end, measure="return"):
-    await _past_any_torn_write(run)
     async with held_work(run) as held:
         begin()
         held.release()  # So that its workers have results which they cannot write.
@@ -197,7 +190,6 @@ async def freeze_redis(run):
 @fault("apis", "redis", "workers")
 async def kill_everything(run):
     cluster = run.cluster
-    await _past_any_torn_write(run)
     async with held_work(run):
         kill(run, cluster.redis, *cluster.workers, *cluster.apis)
         await start_again(run, cluster.redis)
