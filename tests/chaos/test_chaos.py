@@ -16,7 +16,11 @@ MUTATIONS = {
         "every_call_has_one_result",
     ),
     "claims": (
-        ("claims.lua", "record.work == 'ready' and record.queue", "record.work and record.queue"),
+        (
+            "claims.lua",
+            "    seen[id] = true\n",
+            "    seen[id] = true\n    if record and record.work == 'running' then work.send(record) end\n",
+        ),
         {"kinds": ("duplicate_messages",), "workers": 1},
         "code_starts_at_most_once",
     ),

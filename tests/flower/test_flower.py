@@ -30,6 +30,7 @@ def test_calls_are_listed_by_tool_with_outcome_and_duration_and_nothing_private(
         assert (response.status_code, PRIVATE in response.text, PASSWORD in response.text) == (200, False, False), path
 
 
+@pytest.mark.needs("chromium|google-chrome")
 def test_terminating_a_task_in_the_browser_cancels_its_call_and_the_turn_goes_on(cluster, api, flower, name):
     message, script = cluster.script(Ask(("hold", {"gate": name})), Say("It was stopped."))
     turn = api.calls_reach(api.send_turn(message), "running")

@@ -26,7 +26,8 @@ def test_any_api_gives_the_figures_of_all_processes_and_no_users_text(start_clus
     wait_until(lambda: samples(first).get(("offpath_delivery_seconds_count", "delivered")) == 2)
 
     found = samples(second)
-    assert found == samples(first)
+    memory = {("offpath_store_used_bytes",): "changes all the time"}
+    assert found | memory == samples(first) | memory
     assert found["offpath_workers",] == 2
     assert found["offpath_queue_depth", "steps"] == 0
     assert (

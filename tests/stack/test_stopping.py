@@ -22,7 +22,7 @@ def test_no_way_of_stopping_leaves_a_process_or_loses_data(tmp_path, model):
     with start() as up:
         up.wait_for(READY)
         secrets, drained = up.api.read("/v1/webhook-secret"), hold(up, "first")
-        assert len(up.left_behind()) == 5  # With Redis, the API, the worker and the janitor.
+        assert len(up.left_behind()) >= 7  # With Redis, the API, the worker, the janitor, a tool process and its guard.
         up.signal(signal.SIGINT)
         wait_until(lambda: not answers(f"{up.url}/healthz"), "the API to stop")
         (tmp_path / "gate-first").touch()

@@ -84,7 +84,7 @@ class Simulation:
         while self.claiming and (messages := self.redis.rpop("offpath:queue:steps", 100)):
             ids = [json.loads(json.loads(message)["body"])[0][0] for message in messages]
             request = {"worker": "w", "token": next(self.numbers), "queue": "steps", "history_bytes": HISTORY_BYTES}
-            for claim in self.ask("claim", ids=ids, **request):
+            for claim in self.ask("claim", ids=ids, allowance={"slots": len(ids)}, **request)["claims"]:
                 self.requests.append((self.now, claim["id"]))
                 self._in_flight += 1
                 reply = self.model(self.now, claim["id"])
