@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from offpath.toolkit.context import Context
     from offpath.toolkit.grounding import Grounded
-    from offpath.toolkit.marks import before_call, lifespan, tool
+    from offpath.toolkit.marks import around_call, before_call, lifespan, tool
     from offpath.toolkit.signals import Defer, Retry, ToolError
 
-__all__ = ["Context", "Defer", "Grounded", "Retry", "ToolError", "before_call", "lifespan", "tool"]
+__all__ = ["Context", "Defer", "Grounded", "Retry", "ToolError", "around_call", "before_call", "lifespan", "tool"]
 
 if not TYPE_CHECKING:
 

@@ -7,11 +7,12 @@ from offpath import jsontext
 from offpath.routing import call_queue
 from offpath.store.calls import CallClaim, CallOutcome
 from offpath.store.work import milliseconds
-from offpath.toolkit import Outcome, Rejected, Tool, told_result
+from offpath.toolkit import Outcome, Rejected, Tool
 from offpath.toolkit.checks import Decision
 from offpath.toolkit.outcome import failure
 
 from .backoff import retry_delay
+from .endings import ending_of, timed_out
 from .job import Job, Worker, error_json
 from .processes.messages import CallFacts, Run
 from .processes.process import Assignment, Lost, NotStarted
@@ -32,11 +33,27 @@ async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
     group = _group_of(worker, tool, claim)
     if (queue := call_queue(tool, "batch" if "batch" in claim else "chat", group.isolated)) != claim["queue"]:
         return {"status": "declined", "queue": queue}
-    assignment = _assignment(worker, job, tool)
-    job.on_stop = assignment.stop
     if claim["idempotent"] and not tool.idempotent:
         claim["idempotent"] = False
         await worker.calls.mark_not_idempotent(claim["ticket"])
+    return await (_send_task if tool.runs_elsewhere else _attempt)(worker, job, tool, group)
+
+
+async def _send_task(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group) -> CallOutcome:
+    """The store is told first, so that whatever becomes of this worker, the result is fetched or the task revoked."""
+    if not (watch := await worker.calls.watch_task(worker.id, job.claim["ticket"])):
+        return {"status": "declined"}
+    outcome = await _attempt(worker, job, tool, group)
+    if outcome["status"] in ("sent", "interrupted"):
+        worker.task_sent.set()
+    else:
+        await worker.calls.end_task(tool.name, watch, outcome)
+    return outcome
+
+
+async def _attempt(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group) -> CallOutcome:
+    claim, assignment = job.claim, _assignment(worker, job, tool)
+    job.on_stop = assignment.stop
     try:
         answer = await worker.processes.run(assignment, group)
     except Rejected as rejection:
@@ -95,31 +112,26 @@ def _assignment(worker: Worker, job: Job[CallClaim], tool: Tool) -> Assignment:
 
 
 def _decide(worker: Worker, tool: Tool, claim: CallClaim, outcome: Outcome) -> CallOutcome:
-    if outcome.result is not None:
-        told = told_result(outcome.result, worker.settings.model_result_bytes) if "turn" in claim else None
-        return {"status": "succeeded", "result": outcome.result, "told": told}
-    if outcome.error is None:
+    if outcome.status == "sent":
+        return {"status": "sent"}
+    if outcome.status == "deferred":
         wait = outcome.delay or tool.wait_timeout or worker.settings.wait_timeout
         return {"status": "deferred", "delay": milliseconds(wait)}
-    code, error, asked = outcome.error["code"], jsontext.dumps(outcome.error), outcome.status == "retry"
-    if asked:
-        retries = tool.retries or RETRIES_ON_REQUEST
-    else:
-        retries = tool.retries if claim["idempotent"] and code not in _NOT_WORTH_RETRYING else 0
-    if claim["retried"] < retries:
-        delay = retry_delay(claim["retried"], outcome.delay)
-        return {"status": "retry", "error": error, "delay": delay, "asked": asked}
-    told = error_json(code, outcome.told) if outcome.told else None
-    if outcome.status == "crashed" and not claim["idempotent"]:
-        return {"status": "interrupted", "error": error, "told": told}
-    return {"status": "failed", "error": error, "told": told}
+    if outcome.error:
+        if asked := outcome.status == "retry":
+            retries = tool.retries or RETRIES_ON_REQUEST
+        else:
+            retries = tool.retries if claim["idempotent"] and outcome.error["code"] not in _NOT_WORTH_RETRYING else 0
+        if claim["retried"] < retries:
+            delay = retry_delay(claim["retried"], outcome.delay)
+            return {"status": "retry", "error": jsontext.dumps(outcome.error), "delay": delay, "asked": asked}
+    return ending_of(worker.settings, outcome, "turn" in claim, claim["idempotent"])
 
 
 def _time_out(worker: Worker, job: Job[CallClaim], tool: Tool, seconds: float) -> None:
     if job.stopped:  # It was cancelled, and has its ending already.
         return
     claim = job.claim
-    message = f"The tool did not finish in {seconds:g} s." + ("" if claim["idempotent"] else " The outcome is unknown.")
-    outcome = Outcome("crashed", error={"code": "timeout", "message": message})
+    outcome = timed_out(seconds, claim["idempotent"])
     worker.store.work.time_out(worker.id, claim["ticket"], _decide(worker, tool, claim, outcome))
     job.stop()

@@ -4,7 +4,6 @@ from typing import Any
 
 from offpath.toolkit import ClientTool, Context, Rejected, Tool
 from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request
-from offpath.toolkit.functions import FunctionTool
 from offpath.toolkit.toolbox import CHECK_FAILED
 
 from .job import Worker
@@ -34,7 +33,7 @@ class RequestChecks:
 
     async def screen(self, facts: CallFacts) -> Decision:
         tool, has_hooks = self._tool, self._worker.toolbox.has_hooks
-        if isinstance(tool, FunctionTool) and (has_hooks or tool.has_checks):
+        if isinstance(tool, Tool) and tool.is_function and (has_hooks or tool.has_checks):
             decision: Decision = await self._ask(Screen(tool.name, self._arguments, facts, is_function=True))
             return decision
         if has_hooks:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from offpath import jsontext
@@ -37,6 +37,7 @@ class Worker:
     sender: Sender
     links: Links
     tracer: Tracer | None
+    task_sent: asyncio.Event = field(default_factory=asyncio.Event)  # To one of the users' Celery apps.
 
     def traceparent(self) -> str | None:
         return self.tracer.traceparent() if self.tracer else None

@@ -31,6 +31,7 @@ from .call import run_call
 from .celery_parts.app import make_app
 from .celery_parts.events import TaskEvents
 from .celery_parts.node import Node
+from .celery_results import CeleryResults
 from .delivery import run_delivery
 from .heartbeat import Heartbeat
 from .job import Handler, Worker
@@ -104,6 +105,8 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         prepare_to_serve()
         chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_redis(worker))
         duties = [asyncio.create_task(chore) for chore in (*chores, _offer_tools(worker))]
+        if (results := CeleryResults(worker, groups)).tools:
+            duties.append(asyncio.create_task(results.poll_forever()))
         intakes = pool.open()
         heartbeat.start()
         node.start()

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, Literal, NamedTuple, TypeVar
@@ -11,6 +11,7 @@ from typing import IO, Any, Literal, NamedTuple, TypeVar
 from offpath.settings import MEGABYTE
 from offpath.store.batches import UPLOAD_LEASE, Row
 from offpath.toolkit import Context, Toolbox
+from offpath.toolkit.toolbox import check_threads
 
 from . import json_rows
 from .checks import MAX_PROBLEMS, Checker, no_such_tool
@@ -61,6 +62,13 @@ async def in_slices(items: Iterable[T | None]) -> AsyncIterator[T]:
             pause_at = time.perf_counter() + _SLICE_SECONDS
 
 
+async def in_a_thread(items: Iterable[T | None]) -> AsyncIterator[T]:
+    """As `in_slices`, for work that runs users' code, which may block or use a database."""
+    found = (item for item in items if item is not None)
+    while (item := await check_threads.run(lambda: next(found, None))) is not None:
+        yield item
+
+
 async def options_in_document(text: Text) -> dict[str, Any]:
     return {name: value async for name, value in in_slices(json_rows.read_document_options(text))}
 
@@ -81,6 +89,8 @@ class Upload:
         self.layout: Layout | None = None
         self._rows: Iterable[RawRow | None]
         headings = {}
+        tools = [toolbox.tools[str(options.tool)]] if form == "csv" else toolbox.tools.values()
+        self._has_checks = any(tool.has_checks for tool in tools)
         if form == "csv":
             self._rows = table = CsvRows(text, toolbox.tools[str(options.tool)], options)
             self.layout, headings = table.layout, table.headings
@@ -88,12 +98,18 @@ class Upload:
             self._rows = (json_rows.read_lines if form == "jsonl" else json_rows.read_document)(text, options.tool)
         self.checker = Checker(toolbox, context, headings)
 
-    async def parts(self) -> AsyncIterator[list[Row]]:
+    def parts(self) -> AsyncIterator[list[Row]]:
         """The checked rows, as many at a time as the store takes. None may run unless this ends without an error."""
+        return (in_a_thread if self._has_checks else in_slices)(self._parts())
+
+    def _parts(self) -> Iterator[list[Row] | None]:
         checker = self.checker
         part: list[Row] = []
         size, due = 0, time.monotonic() + _PART_SECONDS
-        async for raw in in_slices(self._rows):
+        for raw in self._rows:
+            yield None
+            if raw is None:
+                continue
             if checker.total == MAX_ROWS:
                 raise BadUpload("upload_too_large", f"A batch takes at most {MAX_ROWS:,} rows. Split it.")
             row = checker.check(raw)

@@ -61,18 +61,23 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
 
     from offpath.toolkit import Rejected, Runner
     from offpath.toolkit.outcome import failure
+    from offpath.toolkit.toolbox import check_threads
 
     try:
         if tool.runs_in == "process":
             alone = import_module("offpath.workers.processes.single_call")
             outcome: Outcome = await alone.run_isolated(settings, toolbox, tool, arguments, ctx)
             return outcome
-        validated = tool.validate(arguments)
+        validated = await check_threads.run(lambda: tool.validate(arguments))
         async with Runner(toolbox, settings) as runner:
             ctx.state = runner.state
             await toolbox.screen(tool.name, validated, ctx)
             async with asyncio.timeout(tool.timeout):
-                return await runner.run(tool, validated, ctx)
+                outcome = await runner.run(tool, validated, ctx)
+                while outcome.status == "sent":
+                    await asyncio.sleep(0.1)
+                    outcome = (await check_threads.run(lambda: tool.poll([ctx.call_id], []))).get(ctx.call_id, outcome)
+                return outcome
     except Rejected as rejected:
         return failure(rejected.code, rejected.message)
     except TimeoutError:

@@ -51,7 +51,16 @@ class CallClaim(Claim):
 
 class CallOutcome(TypedDict, total=False):
     status: Literal[
-        "succeeded", "failed", "rejected", "interrupted", "retry", "deferred", "lost", "declined", "needs_approval"
+        "succeeded",
+        "failed",
+        "rejected",
+        "interrupted",
+        "retry",
+        "deferred",
+        "lost",
+        "declined",
+        "needs_approval",
+        "sent",
     ]
     result: bytes
     error: bytes
@@ -63,6 +72,18 @@ class CallOutcome(TypedDict, total=False):
     unknown_tool: bytes  # Its error, should no other worker have the tool either.
     arguments: bytes  # To approve.
     approver: str
+
+
+class WatchedTask(TypedDict):
+    """See celery_tasks.lua."""
+
+    tool: str
+    watch: str
+    id: str
+    timeout: int
+    overdue: bool
+    cancelled: bool
+    in_turn: bool
 
 
 class Calls:
@@ -78,3 +99,15 @@ class Calls:
 
     def count_tool_fault(self, tool: str, fault: str) -> "asyncio.Future[None]":
         return self._ask("count_tool_fault", {"tool": tool, "fault": fault, "token": secrets.token_hex(12)})
+
+    async def watch_task(self, worker: str, ticket: str) -> str | None:
+        """Hand a call over to the pollers, before its task is sent. Returns None if it may no longer be sent."""
+        return await self._ask("watch_task", {"worker": worker, "ticket": ticket}) or None
+
+    async def poll_tasks(self, tools: Sequence[str]) -> tuple[list[WatchedTask], float]:
+        """The tasks to ask about now, and the seconds until more are due."""
+        answer = await self._ask("poll_tasks", {"tools": tools})
+        return answer["due"], answer["pause"] / 1000
+
+    def end_task(self, tool: str, watch: str, outcome: CallOutcome) -> "asyncio.Future[None]":
+        return self._ask("end_task", {"tool": tool, "watch": watch, "outcome": outcome})

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 _MODULES = (
     "base records index metrics timers gates backoff limits sizes queues work claims intake events history "
-    "conversations accept turns waits calls steps retry settle deploys legs deliveries batch_rows batch_memory "
-    "batch_width batch_lines batches batch_calls batch_uploads attempts secret_owner sweep main"
+    "conversations accept turns waits calls steps retry settle deploys celery_tasks legs deliveries batch_rows "
+    "batch_memory batch_width batch_lines batches batch_calls batch_uploads attempts secret_owner sweep main"
 )
 
 

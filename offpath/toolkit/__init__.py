@@ -3,7 +3,7 @@
 from offpath.toolkit.context import Context
 from offpath.toolkit.grounding import Grounded, ungrounded, ungrounded_error
 from offpath.toolkit.loading import load_toolbox
-from offpath.toolkit.marks import before_call, lifespan, tool
+from offpath.toolkit.marks import around_call, before_call, lifespan, tool
 from offpath.toolkit.outcome import Outcome, told_result
 from offpath.toolkit.outside import ClientTool, client_tool
 from offpath.toolkit.runner import Runner
@@ -24,6 +24,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "Toolbox",
+    "around_call",
     "before_call",
     "client_tool",
     "lifespan",

@@ -27,6 +27,8 @@ _CALLS_PYTHON = ("function", "default_factory", "post_init", "custom_init", "mis
 
 
 class FunctionTool(Tool):
+    is_function = True
+
     def __init__(self, function: Callable[..., Any], options: Options, origin: str) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ValueError("it is a generator; return the result, and report on the way with ctx.progress()")
@@ -37,6 +39,7 @@ class FunctionTool(Tool):
         if not description:
             raise ValueError("it has no description; write a docstring that tells the model what it does")
         hints, self._context_names = _read_signature(function)
+        self.takes_context = bool(self._context_names)
         self._names = list(hints)
         self._model, schema = _arguments_model(hints)
         for name, property_ in schema["properties"].items():

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from offpath.errors import SetupError
+from offpath.toolkit import django_orm
 from offpath.toolkit.loading import describe_fault
 from offpath.toolkit.outcome import log_fault
 
@@ -36,12 +37,14 @@ async def _open(function: Callable[[], Any], stack: AsyncExitStack) -> Any:
     else:  # Already wrapped by contextlib.
         manager = function()
     own = AsyncExitStack()
-    value = await own.enter_async_context(manager) if hasattr(manager, "__aenter__") else own.enter_context(manager)
+    with django_orm.blocking_allowed():
+        value = await own.enter_async_context(manager) if hasattr(manager, "__aenter__") else own.enter_context(manager)
 
     async def close() -> None:
         # No exception is thrown in, so the code after a bare `yield` always runs.
         try:
-            await own.aclose()
+            with django_orm.blocking_allowed():
+                await own.aclose()
         except Exception as error:
             log_fault(f"Closing @lifespan {function.__name__}", error)
 

@@ -12,8 +12,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from offpath.errors import SetupError
+from offpath.toolkit import django_orm
+from offpath.toolkit.around import is_async_hook
 from offpath.toolkit.functions import FunctionTool
-from offpath.toolkit.marks import Mark, mark_of, place_of
+from offpath.toolkit.marks import Mark, MarkedTask, mark_of, place_of
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.text import message_of
 from offpath.toolkit.toolbox import Toolbox
@@ -26,6 +28,8 @@ def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = Non
     """Raises SetupError. Call it before any event loop runs in this thread."""
     toolbox = Toolbox(mcp_listings=mcp_listings or {})
     seen: set[int] = set()
+    if settings.tools:
+        _set_up_django()
     for spec in dict.fromkeys(settings.tools):
         if spec.endswith(".json"):
             importlib.import_module("offpath.tools.http_source").load(Path(spec), toolbox, settings)
@@ -36,12 +40,28 @@ def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = Non
         for function, mark in marked:
             if id(function) not in seen:  # One file may import a tool from another.
                 seen.add(id(function))
-                _add(toolbox, function, mark)
+                _add(toolbox, function, mark, settings)
     for path in dict.fromkeys(settings.mcp):
         if not importlib.util.find_spec("mcp"):
             raise SetupError('MCP servers need an extra. In a clone of Offpath, run: pip install ".[mcp]"')
         importlib.import_module("offpath.tools.mcp_source").load(Path(path), toolbox, settings)
+    if not all(map(is_async_hook, toolbox.around_hooks)):
+        for tool in toolbox.tools.values():
+            if tool.is_function and tool.runs_in == "async":
+                tool.runs_in = "thread"  # Each call holds one for the hook.
+    if "celery" in sys.modules:
+        # As in Celery's own worker. Or, in any other thread, a shared task would go to a default app with no broker.
+        sys.modules["celery"].current_app.set_default()
+    django_orm.close_connections()
     return toolbox
+
+
+def _set_up_django() -> None:
+    _search_in(Path.cwd())
+    try:
+        django_orm.set_up()
+    except (Exception, SystemExit) as error:
+        raise SetupError(f"Could not set up Django from DJANGO_SETTINGS_MODULE: {describe_fault(error)}") from None
 
 
 def describe_fault(error: BaseException) -> str:
@@ -59,25 +79,35 @@ def describe_fault(error: BaseException) -> str:
     return f"{place}{kind}{message_of(error)}"
 
 
-def _add(toolbox: Toolbox, function: Callable[..., Any], mark: Mark) -> None:
+def _add(toolbox: Toolbox, function: Callable[..., Any], mark: Mark, settings: "Settings") -> None:
     place = place_of(function)
     try:
         if mark.hides:
             raise ValueError(f"it is defined twice, first in {place_of(mark.hides)}; rename one")
-        if mark.role == "tool":
+        if isinstance(function, MarkedTask):
+            celery_tool = importlib.import_module("offpath.tools.celery_tasks").CeleryTool
+            toolbox.add(celery_tool(function, checked(Options, mark.options), place, settings.max_result_bytes))
+        elif mark.role == "tool":
             toolbox.add(FunctionTool(function, checked(Options, mark.options), place))
-        elif mark.role == "before_call":
-            _check_parameters(function, 1, "it must take one parameter, the request")
-            toolbox.hooks.append(function)
-        else:
+        elif mark.role == "lifespan":
             _check_parameters(function, 0, "it must take no parameters")
-            inner = inspect.unwrap(function)
-            if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
-                raise ValueError("it must be a generator that yields once")
-            toolbox.lifespans.append(function)
+            toolbox.lifespans.append(_generator(function))
+        else:
+            _check_parameters(function, 1, "it must take one parameter, the request")
+            if mark.role == "before_call":
+                toolbox.hooks.append(function)
+            else:
+                toolbox.around_hooks.append(_generator(function))
     except (ValueError, TypeError, NameError) as error:
         name = mark.options.get("name") or getattr(function, "__name__", "")
         raise SetupError(f"@{mark.role} {name} ({place}): {error}") from None
+
+
+def _generator(function: Callable[..., Any]) -> Callable[..., Any]:
+    inner = inspect.unwrap(function)
+    if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
+        raise ValueError("it must be a generator that yields once")
+    return function
 
 
 def _check_parameters(function: Callable[..., Any], count: int, fault: str) -> None:

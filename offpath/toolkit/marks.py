@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 from offpath.errors import SetupError
 
 F = TypeVar("F", bound=Callable[..., Any])
-Role = Literal["tool", "lifespan", "before_call"]
+Role = Literal["tool", "lifespan", "before_call", "around_call"]
 _ATTRIBUTE = "__offpath__"
 
 
@@ -49,13 +50,38 @@ def tool(function: F | None = None, /, **options: Unpack[ToolOptions]) -> F | Ca
 
 
 def lifespan(function: F) -> F:
-    """Run this generator around each worker's life. What it yields is `ctx.state`."""
+    """Run this generator around the life of each process that runs tools. What it yields is `ctx.state`."""
     return _marked(function, "lifespan", {})
 
 
 def before_call(function: F) -> F:
     """Show this function every request before it runs. It refuses one by raising ToolError."""
     return _marked(function, "before_call", {})
+
+
+def around_call(function: F) -> F:
+    """Run this generator around each attempt of a Python tool. It is shown the request, and the tool's exception."""
+    return _marked(function, "around_call", {})
+
+
+class MarkedTask:
+    """Stands for a Celery task, which may be offered twice, and must not be touched before its app is ready."""
+
+    def __init__(self, task: Any) -> None:
+        self.__task = task
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__task, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__task(*args, **kwargs)
+
+
+def is_celery_task(value: object) -> bool:
+    """By its type alone, since a task is usually a lazy proxy."""
+    task, local = sys.modules.get("celery.app.task"), sys.modules.get("celery.local")
+    kinds = (MarkedTask, *([task.Task] if task else ()), *([local.Proxy] if local else ()))
+    return issubclass(type(value), kinds)
 
 
 def mark_of(value: object) -> Mark | None:
@@ -65,11 +91,15 @@ def mark_of(value: object) -> Mark | None:
 
 
 def place_of(function: Callable[..., Any]) -> str:
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = getattr(inspect.unwrap(function.run if isinstance(function, MarkedTask) else function), "__code__", None)
     return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
 
 
 def _marked(function: F, role: Role, options: ToolOptions) -> F:
+    if role == "tool" and is_celery_task(function):
+        task = MarkedTask(function)
+        setattr(task, _ATTRIBUTE, Mark(role, options, None))
+        return cast(F, task)
     if not callable(function) or inspect.isclass(function):
         raise SetupError(f"@{role} goes on a function, and takes options only by keyword")
     if mark_of(function) or not inspect.isfunction(function):

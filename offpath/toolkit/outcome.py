@@ -13,7 +13,7 @@ log = logging.getLogger("offpath.tools")
 
 
 class Outcome(NamedTuple):
-    status: Literal["succeeded", "failed", "retry", "deferred", "crashed"]
+    status: Literal["succeeded", "failed", "retry", "deferred", "sent", "crashed"]
     result: bytes | None = None  # JSON.
     error: dict[str, str] | None = None  # {code, message}, for the call's record.
     told: str | None = None  # What the model gets in place of a message that is not meant for it.

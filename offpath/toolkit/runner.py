@@ -2,19 +2,23 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
+import copy
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from offpath.toolkit.around import RunAcross, Wait, enter_hooks
 from offpath.toolkit.context import Context
 from offpath.toolkit.greenlets import run_in_greenlet, wait_in_greenlet
 from offpath.toolkit.lifespans import open_lifespans
 from offpath.toolkit.outcome import Outcome, failure, raised, returned
-from offpath.toolkit.threads import Threads
+from offpath.toolkit.signals import Defer
+from offpath.toolkit.threads import OwnThread, Threads
 from offpath.toolkit.tool import Tool
-from offpath.toolkit.toolbox import Toolbox, is_cancellation
+from offpath.toolkit.toolbox import CallRequest, Toolbox, is_cancellation
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
@@ -31,7 +35,6 @@ class Ending(NamedTuple):
 
 STOPPED = Ending(failure("cancelled", "The call was cancelled."), Stopped())
 Attempt = Callable[[], Ending]
-Wait = Callable[[Awaitable[Any]], Any]
 
 
 class Runner:
@@ -41,7 +44,8 @@ class Runner:
         self.state: Any = None
         self._toolbox = toolbox
         self._max_result_bytes = settings.max_result_bytes
-        self._threads = Threads()
+        self._threads = Threads()  # The worker's slots bound these.
+        self._threads_of_coroutines = Threads(settings.thread_slots)
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -69,45 +73,62 @@ class Runner:
         """
         ctx.state = self.state
 
-        def attempt(wait: Wait) -> Ending:
-            return STOPPED if ctx.cancelled else around(partial(self._attempt, tool, validated, ctx, wait))
+        def attempt(wait: Wait, across: RunAcross) -> Ending:
+            return STOPPED if ctx.cancelled else around(partial(self._attempt, tool, validated, ctx, wait, across))
 
         if tool.is_async:
-            ending = await run_in_greenlet(partial(attempt, _wait_on_loop))
+            async with OwnThread(self._threads_of_coroutines) as thread:
+                ending = await run_in_greenlet(partial(attempt, _wait_on_loop, partial(_in_own_thread, thread)))
         else:
             ending = await self._in_thread(attempt, ctx)
         if ending is STOPPED:
             raise asyncio.CancelledError
         return ending.outcome
 
-    def _attempt(self, tool: Tool, validated: dict[str, Any], ctx: Context, wait: Wait) -> Ending:
+    def _attempt(self, tool: Tool, validated: dict[str, Any], ctx: Context, wait: Wait, across: RunAcross) -> Ending:
+        failures: list[BaseException] = []
         try:
-            value = tool.invoke(validated, ctx)
-            if inspect.isawaitable(value):  # A plain `def` may wrap a coroutine function.
-                value = wait(value)
-        except Stopped:
-            return STOPPED
+            with ExitStack() as hooks:
+                if self._toolbox.around_hooks and tool.is_function:
+                    request = CallRequest(tool.name, copy.deepcopy(validated), ctx)
+                    enter_hooks(hooks, self._toolbox.around_hooks, request, wait if tool.is_async else None, across)
+                try:
+                    if ctx.cancelled:
+                        raise Stopped
+                    value = tool.invoke(validated, ctx)
+                    if inspect.isawaitable(value):  # A plain `def` may wrap a coroutine function.
+                        value = wait(value)
+                    return Ending(returned(value, self._max_result_bytes))
+                except Defer as error:  # No failure, so a hook's transaction commits.
+                    return Ending(raised(tool.name, error))
+                except BaseException as error:
+                    failures.append(error)  # It stands even if a hook swallows it.
+                    raise
         except BaseException as error:
-            return Ending(raised(tool.name, error), error)
-        return Ending(returned(value, self._max_result_bytes))
+            failures.append(error)
+        last = failures.pop()
+        return STOPPED if isinstance(last, Stopped) else Ending(raised(tool.name, last), last)
 
-    async def _in_thread(self, attempt: Callable[[Wait], Ending], ctx: Context) -> Ending:
+    async def _in_thread(self, attempt: Callable[[Wait, RunAcross], Ending], ctx: Context) -> Ending:
         loop = asyncio.get_running_loop()
         coroutines: list[concurrent.futures.Future[Any]] = []
 
         def wait(awaitable: Awaitable[Any]) -> Any:
-            coroutines.append(asyncio.run_coroutine_threadsafe(_caught(awaitable), loop))
+            coroutines.append(asyncio.run_coroutine_threadsafe(_caught(lambda: awaitable, self._threads), loop))
             if ctx.cancelled:
                 coroutines[-1].cancel()
             try:
-                value, error = coroutines[-1].result()
+                return _unwrapped(*coroutines[-1].result())
             except concurrent.futures.CancelledError:
                 raise Stopped from None
-            if error:
-                raise error
-            return value
 
-        running = self._threads.run(partial(attempt, wait))
+        def on_loop(context: contextvars.Context, start: Callable[[], Any]) -> Any:
+            async def in_context() -> tuple[Any, BaseException | None]:
+                return await asyncio.create_task(_caught(start, self._threads), context=context)
+
+            return _unwrapped(*asyncio.run_coroutine_threadsafe(in_context(), loop).result())
+
+        running = self._threads.run(partial(attempt, wait, on_loop))
         while True:
             try:
                 return await asyncio.shield(running)
@@ -130,9 +151,25 @@ def _wait_on_loop(awaitable: Awaitable[Any]) -> Any:
         raise
 
 
-async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+def _in_own_thread(thread: OwnThread, context: contextvars.Context, function: Callable[[], Any]) -> Any:
+    """It is waited for through a cancellation, or a hook could be entered and never left."""
+    running = asyncio.wrap_future(thread.submit(context.run, function))
+    while not running.done():
+        with suppress(asyncio.CancelledError):
+            wait_in_greenlet(asyncio.wait([running]))
+    return running.result()
+
+
+async def _caught(start: Callable[[], Awaitable[Any]], threads: Threads) -> tuple[Any, BaseException | None]:
     """SystemExit would leave the event loop."""
     try:
-        return await awaitable, None
+        async with OwnThread(threads):
+            return await start(), None
     except BaseException as error:
         return None, error
+
+
+def _unwrapped(value: Any, error: BaseException | None) -> Any:
+    if error:
+        raise error
+    return value

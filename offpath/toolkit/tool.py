@@ -4,14 +4,14 @@ import inspect
 import re
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 from offpath.models.base import Declaration
 from offpath.rates import parse_rate
 from offpath.toolkit.context import Context
 from offpath.toolkit.options import Options, check_name
-from offpath.toolkit.outcome import log_fault
+from offpath.toolkit.outcome import Outcome, log_fault
 from offpath.toolkit.text import one_line
 
 Rule = Callable[[dict[str, Any], Context], object]
@@ -21,6 +21,8 @@ class Tool(ABC):
     """Building one raises ValueError if its definition is at fault."""
 
     is_async = True
+    is_function = False  # The users' own Python.
+    runs_elsewhere = False  # `invoke` only sends it to the users' Celery workers, and `poll` asks how it ended.
     needs_mcp = False
     has_validators = False  # Validating its arguments runs users' code.
 
@@ -59,6 +61,9 @@ class Tool(ABC):
     @abstractmethod
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
         """Start the tool's code. Returns its result, or an awaitable of it."""
+
+    def poll(self, call_ids: Sequence[str], to_revoke: Sequence[str]) -> dict[str, Outcome]:
+        return {}
 
     def grounded(self, validated: dict[str, Any]) -> list[tuple[str, Any]]:
         """The values that must be found in the conversation, each with its place in the arguments."""

@@ -15,7 +15,7 @@ from offpath.toolkit.context import Context
 from offpath.toolkit.outcome import log_fault, sole_cause
 from offpath.toolkit.signals import Rejected, ToolError
 from offpath.toolkit.text import message_of
-from offpath.toolkit.threads import Threads
+from offpath.toolkit.threads import OwnThread, Threads
 from offpath.toolkit.tool import Tool
 
 CHECK_FAILED = "The tool did not run, because a check on the request failed with an internal error."
@@ -23,7 +23,7 @@ check_threads = Threads(32)  # Each may hold a database connection.
 
 
 class CallRequest(NamedTuple):
-    """What a `@before_call` hook is shown."""
+    """What a hook is shown."""
 
     name: str
     arguments: dict[str, Any]
@@ -34,6 +34,7 @@ class CallRequest(NamedTuple):
 class Toolbox:
     tools: dict[str, Tool] = field(default_factory=dict)
     hooks: list[Callable[[CallRequest], Any]] = field(default_factory=list)
+    around_hooks: list[Callable[[CallRequest], Any]] = field(default_factory=list)
     lifespans: list[Callable[[], Any]] = field(default_factory=list)
     connections: list[Callable[[], AbstractAsyncContextManager[object]]] = field(default_factory=list)
     mcp_listings: dict[str, Any] = field(default_factory=dict)  # Each server's tools, so that only one process asks.
@@ -63,7 +64,8 @@ class Toolbox:
                 else:
                     verdict = await check_threads.run(partial(hook, request))
                 if inspect.isawaitable(verdict):
-                    verdict = await verdict
+                    async with OwnThread(check_threads):
+                        verdict = await verdict
                 if verdict is False:  # Surely meant as a refusal, so it must not let the call through.
                     raise ToolError
             except BaseException as error:

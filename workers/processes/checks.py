@@ -9,7 +9,7 @@ from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request
 from offpath.toolkit.outcome import failure
 from offpath.toolkit.toolbox import check_threads
 
-from .messages import Inspect, Run, Screen
+from .messages import Inspect, Poll, Run, Screen
 
 T = TypeVar("T")
 
@@ -52,6 +52,13 @@ class Checks:
         elif tool.approval and (shown := await _off_loop(tool, lambda: to_approve(tool, arguments, validated, ctx))):
             return validated, Decision(to_approve=shown)
         return validated, None
+
+    async def poll(self, task: Poll) -> dict[str, Outcome] | str:
+        tool = self._tool(task.name)
+        try:
+            return await check_threads.run(lambda: tool.poll(task.call_ids, task.to_revoke))
+        except Exception as error:
+            return type(error).__name__
 
     def _tool(self, name: str) -> Tool:
         if name not in self._toolbox.tools:

@@ -35,11 +35,12 @@ from .messages import (
     Inspect,
     Load,
     Opened,
+    Poll,
     Progress,
     Receiver,
     Request,
-    Run,
     Screen,
+    Task,
     frame,
     receive,
 )
@@ -112,7 +113,7 @@ class _Server:
     def _start(self, request: Request) -> None:
         slot, task = request.slot, request.task
         job = _Job(slot, ProgressThrottle(self._loop, lambda text: self._replies.send(Progress(slot, text))))
-        job.ctx = Context() if isinstance(task, Inspect) else self._context(task.facts, job)
+        job.ctx = Context() if isinstance(task, Inspect | Poll) else self._context(task.facts, job)
         job.task = self._loop.create_task(self._answer(request, job), name=f"tool.{task.name}")
         self._jobs[slot] = job
         if not self._beating:
@@ -160,11 +161,13 @@ class _Server:
         del self._jobs[job.slot]
         self._replies.send(Done(job.slot, answer))
 
-    async def _do(self, task: Inspect | Screen | Run, job: _Job) -> object:
+    async def _do(self, task: Task, job: _Job) -> object:
         if isinstance(task, Inspect):
             return await self._checks.inspect(task)
         if isinstance(task, Screen):
             return await self._checks.screen(task, job.ctx)
+        if isinstance(task, Poll):
+            return await self._checks.poll(task)
         validated, obstacle = await self._checks.before_run(task, job.ctx)
         if obstacle:
             return obstacle

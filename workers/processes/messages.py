@@ -70,9 +70,20 @@ class Run(NamedTuple):
     defaults_shown: bool = False  # The approver saw every argument, so none may be left to a default.
 
 
+class Poll(NamedTuple):
+    """Ask a Celery app's backend. The answer is the outcomes by call, or the type of the exception."""
+
+    name: str
+    call_ids: list[str]
+    to_revoke: list[str]
+
+
+Task = Inspect | Screen | Run | Poll
+
+
 class Request(NamedTuple):
     slot: int  # Its place on the board.
-    task: Inspect | Screen | Run
+    task: Task
     log_ids: Mapping[str, str]
     traceparent: str | None
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from offpath.logs import log_ids
 
 from .board import Board, Stage
-from .messages import Cancel, Done, Inspect, Load, Open, Opened, Progress, Request, Run, Screen
+from .messages import Cancel, Done, Load, Open, Opened, Progress, Request, Run, Task
 from .spawning import Subprocess
 
 log = logging.getLogger("offpath.tools")
@@ -46,7 +46,7 @@ class Lost(Exception):
 class Assignment:
     """A request, for as long as the worker waits for its answer."""
 
-    task: Inspect | Screen | Run
+    task: Task
     timeout: float
     in_thread: bool = False
     repeatable: bool = False

@@ -85,6 +85,9 @@ function calls.cancel(call)
     local message = call.attempts > 0 and 'Cancelled after it had started, so it may have had an effect.'
       or call.client and 'Cancelled before the client answered.' or 'Cancelled before it ran.'
     work.stop(call)
+    if call.watch then
+      calls.revoke_task(call)
+    end
     calls.finish(call, { status = 'cancelled', error = json_error('cancelled', message) })
   end
 end

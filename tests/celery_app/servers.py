@@ -1,0 +1,97 @@
+"""PostgreSQL and RabbitMQ, each private to a test and reachable only from this machine."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from offpath.stack.ports import free_port
+from tests.harness import wait_until
+from tests.harness.process import Process
+
+needs_postgres = pytest.mark.needs("initdb|pg_createcluster")
+needs_rabbitmq = pytest.mark.needs("rabbitmq-server", "epmd")
+
+
+@contextmanager
+def postgres():
+    """Yields the folder of its socket. It has the default limit of 100 connections."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    programs = Path(shutil.which("initdb") or debian[-1]).resolve().parent
+    with tempfile.TemporaryDirectory(prefix="offpath-pg-") as folder:
+        owner = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **owner}
+        initdb = [
+            programs / "initdb",
+            folder,
+            "--username=shop",
+            "--auth=trust",
+            "--no-sync",
+            "-E",
+            "UTF8",
+            "--locale=C",
+        ]
+        subprocess.run(initdb, check=True, **options)
+        server = subprocess.Popen([programs / "postgres", "-D", folder, "-k", folder, "-h", "", "-F"], **options)
+
+        def answers():
+            with suppress(psycopg.OperationalError), connect(folder):
+                return True
+
+        try:
+            wait_until(answers, "PostgreSQL")
+            yield folder
+        finally:
+            server.send_signal(signal.SIGQUIT)
+            server.wait()
+
+
+def connect(folder):
+    return psycopg.connect(host=folder, user="shop", dbname="postgres", autocommit=True)
+
+
+@contextmanager
+def rabbitmq(folder):
+    """Yields its URL."""
+    port, mapper_port = free_port("127.0.0.1"), free_port("127.0.0.1")
+    (folder / "plugins").write_text("[].")
+    (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{port}\n")
+    env = os.environ | {
+        "HOME": str(folder),
+        "ERL_EPMD_PORT": str(mapper_port),
+        "RABBITMQ_NODENAME": "offpath-test@localhost",
+        "RABBITMQ_DIST_PORT": str(free_port("127.0.0.1")),
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+        "RABBITMQ_LOG_BASE": str(folder / "logs"),
+    }
+    # Debian's script on PATH switches to the user of the system's own server.
+    program = shutil.which("rabbitmq-server", path=f"/usr/lib/rabbitmq/bin{os.pathsep}{os.environ['PATH']}")
+    mapper = Process(["epmd", "-address", "127.0.0.1", "-port", str(mapper_port)], env, folder / "epmd.log")
+    server = Process([program], env, folder / "rabbitmq.log")
+
+    def listens():
+        assert server.alive, server.log
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    try:
+        wait_until(listens, "RabbitMQ", 150)
+        yield f"amqp://guest:guest@127.0.0.1:{port}//"
+    finally:
+        server.kill()
+        mapper.kill()

@@ -1,0 +1,107 @@
+"""An existing Celery task as a tool. It goes through its own app, to workers that know nothing of Offpath."""
+
+import datetime
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from celery import exceptions, states
+from celery.backends.base import DisabledBackend
+from celery.backends.rpc import RPCBackend
+from kombu.exceptions import OperationalError
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from offpath.toolkit import Context, Outcome, Retry, ToolError
+from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.options import Options
+from offpath.toolkit.outcome import Ended, failure, internal_failure, log, returned, unanswered
+from offpath.toolkit.text import message_of
+
+_KOMBU_KEEPS = (datetime.date, datetime.time, Decimal, UUID, bytes)  # Its JSON gives these back as they were.
+_CUT_SHORT = (exceptions.WorkerLostError, exceptions.TimeLimitExceeded, exceptions.TaskRevokedError)
+_as_python = TypeAdapter[Any](Any).dump_python
+
+
+class CeleryTool(FunctionTool):
+    runs_elsewhere = True
+
+    def __init__(self, task: Any, options: Options, origin: str, max_result_bytes: int) -> None:
+        if options.retries or options.isolate:
+            raise ValueError("a Celery task takes no `retries` or `isolate`: its own options and workers decide those")
+        name = options.name or task.__name__
+        # Whatever it is declared to be, Offpath sends it once.
+        super().__init__(task.run, options.model_copy(update={"name": name, "idempotent": False}), origin)
+        if self.takes_context:
+            raise ValueError("a Celery task gets no Context; bind it, and read `self.request.offpath`")
+        _check_results_come_back(task)
+        self._task = task
+        self._max_result_bytes = max_result_bytes
+
+    def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
+        """Sends the task under the call's id. `poll` gives its result."""
+        app = self._task.app
+        arguments = validated if self._task.serializer == "pickle" else _portable(_as_python(validated))
+        known = ("tenant", "vars", "turn_id", "conversation_id", "batch_id")
+        options = {
+            "task_id": ctx.call_id,
+            "headers": {"offpath": {name: getattr(ctx, name) for name in known}},
+            "kwargsrepr": "{…}",  # Flower and the workers' logs show this.
+            "expires": self.timeout,  # A revoke reaches only the workers that are up.
+            "retry": False,  # Publishing again could send it twice.
+            "add_to_parent": False,
+        }
+        if app.conf.task_always_eager:
+            return self._task.apply(kwargs=arguments, task_id=ctx.call_id, headers=options["headers"]).get()
+        # A new connection, since a failure on a pooled one would not say whether the message had left.
+        with app.connection_for_write() as connection:
+            try:
+                connection.ensure_connection(max_retries=0)
+            except (OperationalError, *connection.connection_errors):
+                raise Retry("The tool did not run: its Celery broker could not be reached.") from None
+            try:
+                self._task.apply_async(kwargs=arguments, connection=connection, **options)
+            except (OperationalError, *connection.connection_errors) as error:
+                log.warning("Sending %s raised %s, so it may or may not run", self.name, type(error).__name__)
+        raise Ended(Outcome("sent"))
+
+    def poll(self, call_ids: Sequence[str], to_revoke: Sequence[str]) -> dict[str, Outcome]:
+        """The outcomes of those that have ended. Of the rest, it revokes `to_revoke`."""
+        backend, ended = self._task.backend, {}
+        try:
+            for call_id in call_ids:
+                meta = backend.get_task_meta(call_id, cache=False)
+                if meta["status"] in states.READY_STATES:
+                    ended[call_id] = self._outcome(meta["status"], meta["result"])
+        finally:
+            if unwanted := [call_id for call_id in to_revoke if call_id not in ended]:
+                self._task.app.control.revoke(unwanted)
+        return ended
+
+    def _outcome(self, state: str, value: Any) -> Outcome:
+        if state == states.SUCCESS:
+            return returned(value, self._max_result_bytes)
+        if isinstance(value, ToolError):
+            return failure("tool_error", message_of(value) or "The tool failed.")
+        described = f"{type(value).__name__}: {message_of(value)}".removesuffix(": ")
+        return unanswered(described) if isinstance(value, _CUT_SHORT) else internal_failure(described)
+
+
+def _check_results_come_back(task: Any) -> None:
+    if task.app.conf.task_always_eager:
+        return
+    if isinstance(task.backend, DisabledBackend):
+        raise ValueError(f"its Celery app ({task.app.main}) has no result backend, so no result could come back")
+    if isinstance(task.backend, RPCBackend):
+        raise ValueError("rpc:// gives a result only to the process that sent the task; use a backend that stores it")
+    if task.ignore_result:
+        raise ValueError("the task ignores its result; declare it with ignore_result=False")
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {to_jsonable_python(key): _portable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_portable(item) for item in value]
+    return value if isinstance(value, _KOMBU_KEEPS) else to_jsonable_python(value)

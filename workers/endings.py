@@ -1,0 +1,27 @@
+"""A call's last outcome, as the store records it and as the model is told it."""
+
+from offpath import jsontext
+from offpath.settings import Settings
+from offpath.store.calls import CallOutcome
+from offpath.toolkit import Outcome, told_result
+
+from .job import error_json
+
+
+def ending_of(settings: Settings, outcome: Outcome, in_turn: bool, idempotent: bool) -> CallOutcome:
+    if outcome.result is not None:
+        told = told_result(outcome.result, settings.model_result_bytes) if in_turn else None
+        return {"status": "succeeded", "result": outcome.result, "told": told}
+    assert outcome.error
+    error, told = (
+        jsontext.dumps(outcome.error),
+        error_json(outcome.error["code"], outcome.told) if outcome.told else None,
+    )
+    if outcome.status == "crashed" and not idempotent:
+        return {"status": "interrupted", "error": error, "told": told}
+    return {"status": "failed", "error": error, "told": told}
+
+
+def timed_out(seconds: float, idempotent: bool) -> Outcome:
+    message = f"The tool did not finish in {seconds:g} s." + ("" if idempotent else " The outcome is unknown.")
+    return Outcome("crashed", error={"code": "timeout", "message": message})
