@@ -15,22 +15,31 @@ async def _peak_memory(bench: Bench, work: "asyncio.Future[object]") -> float:
     peak = 0.0
     while not work.done():
         await asyncio.wait([work], timeout=2)
-        peak = max(peak, await asyncio.to_thread(bench.memory))
+        by_role = await asyncio.to_thread(bench.stack.memory_bytes)
+        peak = max(peak, by_role["worker"] + by_role["tools"])
     work.result()
     return peak
 
 
 async def slow() -> Rows:
-    cases = [("async", "double_slowly", 10_000, 30), ("blocking `def`", "double_slowly_in_thread", 1000, 5)]
-    for kind, tool, count, seconds in cases:
-        async with open_bench() as bench:
+    cases = [
+        ("async", "double_slowly", 10_000, 30, {}),
+        ("blocking `def`", "double_slowly_in_thread", 1000, 5, {"OFFPATH_THREAD_SLOTS": "1000"}),
+    ]
+    for kind, tool, count, seconds, env in cases:
+        async with open_bench(env) as bench:
             started = time.perf_counter()
             turns = asyncio.gather(*(bench.turn(order(tool, 10, seconds=seconds)) for _ in range(count // 10)))
             ended: list[float] = []
             turns.add_done_callback(lambda _, ended=ended: ended.append(time.perf_counter()))
             peak = await _peak_memory(bench, turns)
-            figures = f"all done in {figure(ended[0] - started)} s; at most {megabytes(peak)} in all"
-            yield f"{count:,} {kind} calls of {seconds} s at once, 10 to a turn", figures
+            figures = (
+                f"all done in {figure(ended[0] - started)} s; at most {megabytes(peak)} in the worker and its processes"
+            )
+            yield (
+                f"{count:,} {kind} calls of {seconds} s at once, 10 to a turn" + ", with as many threads" * bool(env),
+                figures,
+            )
 
 
 async def readers() -> Rows:

@@ -9,12 +9,11 @@ from types import SimpleNamespace
 
 import redis
 
-from . import plans
-
 OUTAGE = 6  # Longer than a worker may be silent.
 MODEL_OUTAGE = 17
 SPELL = 0.5
 QUEUES = [f"offpath:queue:{name}" for name in ("steps", "deliveries", "chat.default.async", "chat.default.thread")]
+RARE_QUEUE = "offpath:queue:batch.default.process"
 FAULTS = {}  # Name to the function, and the parts of the stack that no other fault may touch meanwhile.
 
 
@@ -115,7 +114,7 @@ async def deploy(run):
 
     for api in run.cluster.apis:
         await replace(api)
-    await run.traffic.send_batch(plans.batch_of(release, f"added_{release}"), f"release{release}")
+    await run.traffic.send_rows(f"added_{release}", 20)
     for worker in run.cluster.workers:
         await replace(worker)
 
@@ -239,6 +238,14 @@ async def _steal(run):
 async def lose_messages(run):
     for _ in range(3):
         await _steal(run)
+    # Any later message makes up for a lost one, so one more is lost from a queue that nothing else uses.
+    while True:
+        popping = asyncio.create_task(asyncio.to_thread(run.cluster.store.brpop, RARE_QUEUE, 5))
+        while not (await asyncio.wait([popping], timeout=SPELL))[0]:
+            await run.traffic.send_rows("isolated", 1)
+        with suppress(redis.RedisError):
+            if popping.result():
+                return
 
 
 @fault("redis")

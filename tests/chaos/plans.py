@@ -63,8 +63,8 @@ def single_call(number, tool, seconds):
     return Plan(name, [[(tool, {"token": f"{name}.0.0", "seconds": seconds})]], f"single-{number}", spared=True)
 
 
-def batch_of(number, tool):
-    return _draw_calls(random.Random(number), {tool: 1}, f"{PRIVATE}-{tool}.0", 20)
+def batch_of(number, tool, rows):
+    return _draw_calls(random.Random(number), {tool: 1}, f"{PRIVATE}-rows{number}.0", rows)
 
 
 def draw_batch(seed, number):

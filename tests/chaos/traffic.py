@@ -63,7 +63,7 @@ class Traffic:
         number = next(self._numbers)
         self.in_background(self._see_through(plans.draw_turn(self._seed, number)))
         if number % 100 == 0:
-            self.in_background(self.send_batch(plans.draw_batch(self._seed, number), f"batch{number}"))
+            self.in_background(self._send_batch(plans.draw_batch(self._seed, number), f"batch{number}"))
 
     def send_extra(self):
         self.in_background(self._see_through(plans.draw_turn(self._seed, 10**9 + next(self._other_numbers))))
@@ -75,6 +75,10 @@ class Traffic:
     async def send_call(self, tool, seconds):
         plan = plans.single_call(next(self._other_numbers), tool, seconds)
         return plan, await self._send(plan)
+
+    async def send_rows(self, tool, rows):
+        number = next(self._other_numbers)
+        await self._send_batch(plans.batch_of(number, tool, rows), f"rows{number}")
 
     async def follow(self, turn):
         """Settle the turn's approvals until it ends."""
@@ -101,7 +105,7 @@ class Traffic:
         elif any(tool in _PEOPLE for tool, _ in plan.calls):
             await self.follow(turn)
 
-    async def send_batch(self, calls, key):
+    async def _send_batch(self, calls, key):
         body = {"calls": [{"tool": tool, "arguments": arguments} for tool, arguments in calls]}
         self.batches[(await self._post("/v1/batches", body, key))["id"]] = calls
 
