@@ -14,7 +14,7 @@ from offpath.process import prepare_to_serve
 from ..harness import BenchmarkError
 from .bad_tools import stalls
 from .crowds import full, limited, readers, slow
-from .interfaces import cancel, chunks, sources, ways
+from .interfaces import cancel, chunks, sources, tasks, ways
 from .neighbours import photos, tenants
 from .overload import burst
 from .shapes import calls, conversation, sizes, tools
@@ -31,6 +31,7 @@ CASES = {
         ways,
         chunks,
         sources,
+        tasks,
         cancel,
         slow,
         stalls,

@@ -93,9 +93,6 @@ class Bench:
     async def profile_turn(self, message: str, count: int = 1000, **fields: object) -> str:
         return await self.profile(lambda: self.turn(message, **fields), count)
 
-    def memory(self) -> float:
-        return sum(self.stack.memory_bytes().values())
-
 
 @asynccontextmanager
 async def open_bench(

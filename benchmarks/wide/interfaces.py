@@ -95,6 +95,15 @@ async def sources() -> Rows:
     server.close()
 
 
+async def tasks() -> Rows:
+    app = "benchmarks.wide.celery_app"
+    async with open_bench(options=["--no-flower", "--tools", app]) as bench:
+        bench.stack.spawn(sys.executable, "-m", "celery", "-A", app, "worker", "--concurrency=2")
+        yield "Three tasks of your own Celery app", await bench.profile_turn(order("double_as_task"), 300)
+        slow = order("double_as_task", 1, seconds=2)
+        yield "One such task of 2 s", ms(await bench.alone(lambda: bench.turn(slow), 5))
+
+
 async def cancel() -> Rows:
     async with open_bench() as bench:
         spans = []
