@@ -42,7 +42,8 @@ def set_up_logging(settings: Settings) -> None:
     logging.basicConfig(handlers=[handler], level=max(logging.INFO, _level(settings)), force=True)
     logging.getLogger("offpath").setLevel(_level(settings))
     # Below a warning these print URLs, payloads, or a line per request.
-    for library in ("uvicorn", "celery", "kombu", "httpx2", "httpcore2", "aiohttp", "google_genai", "openai", "mcp"):
+    http_clients = ("aiohttp", "httpx", "httpcore", "httpx2", "httpcore2")
+    for library in ("uvicorn", "celery", "kombu", "google_genai", "openai", "mcp", *http_clients):
         logging.getLogger(library).setLevel(logging.WARNING)
 
 

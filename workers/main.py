@@ -28,7 +28,6 @@ from offpath.webhooks.guard import AddressGuard
 from offpath.webhooks.sender import Sender
 
 from .call import run_call
-from .celery_parts.app import make_app
 from .celery_parts.events import TaskEvents
 from .celery_parts.node import Node
 from .delivery import run_delivery
@@ -93,11 +92,11 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
     loop.set_exception_handler(log_loop_error)
     slots = {queue: count for group in groups for queue, count in routing.slots_by_queue(settings, group).items()}
     async with _open(settings, toolbox, routing.DEFAULT_GROUP in groups) as worker:
-        app, tracer = make_app(settings), worker.tracer
+        tracer = worker.tracer
         handlers = {name: with_span(tracer, handler) if tracer else handler for name, handler in HANDLERS.items()}
-        events = TaskEvents(app, worker.id)
+        events = TaskEvents(worker.store.url, worker.id)
         pool = Pool(worker, slots, handlers, events)
-        node = Node(app, worker, pool.jobs, slots)
+        node = Node(worker, pool.jobs, slots, events)
         heartbeat, wake, signals = Heartbeat(worker, pool), asyncio.Event(), asyncio.Queue[None]()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, signals.put_nowait, None)
@@ -109,7 +108,7 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         node.start()
         log.debug("Worker %s is ready", worker.id)
 
-        await _first_of(signals.get(), _failure_of([*duties, *intakes]))
+        await _first_of(signals.get(), node.shutdown_requested.wait(), _failure_of([*duties, *intakes]))
         await _first_of(drain(pool, settings.shutdown_grace), signals.get())
         for job in list(pool.jobs.values()):
             job.stop()
@@ -119,8 +118,6 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         for duty in duties:
             duty.cancel()
         events.close()
-    if node.failed:
-        raise SetupError("Celery stopped with an error, which is logged above.")
 
 
 async def _offer_tools(worker: Worker) -> None:

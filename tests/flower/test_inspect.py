@@ -59,6 +59,41 @@ def test_controls_that_would_bypass_the_store_are_refused(control):
     assert list(reply.values()) == [{"error": "Offpath's settings decide this."}]
 
 
+@pytest.mark.parametrize("command", ["worker", "worker --detach", "multi start one", "beat", "purge -f", "call any"])
+def test_celery_commands_that_would_mislead_are_refused(cluster, command):
+    argv = [sys.executable, "-m", "celery", "-A", "offpath.workers", *command.split()]
+
+    ended = subprocess.run(argv, env=cluster.env, cwd=cluster.folder, capture_output=True, text=True, timeout=PATIENCE)
+
+    assert (ended.returncode, "Run `offpath worker`" in ended.stderr) == (1, True), ended.stderr
+
+
+def test_the_celery_command_shows_events_and_revokes(cluster, api, held_turn):
+    celery = [sys.executable, "-u", "-m", "celery", "-A", "offpath.workers"]
+    dump = cluster.spawn("events", [*celery, "events", "--dump"])
+    wait_until(lambda: "heartbeat" in dump.log, "a heartbeat")
+    turn = held_turn()
+    call_id = turn["calls"][0]["id"]
+
+    subprocess.run([*celery, "control", "revoke", call_id, "-t", "3"], env=cluster.env, cwd=cluster.folder, check=True)
+
+    assert api.ended(turn)["calls"][0]["status"] == "cancelled"
+    wait_until(lambda: f"task revoked: tool.hold({call_id})" in dump.log, "the event")
+    dump.kill()
+
+
+def test_a_fault_in_remote_control_stops_neither_it_nor_the_work(cluster, api, control, held_turn, name):
+    turn = held_turn()
+    wait_until(lambda: control.ping(timeout=0.5, limit=1), "a pong")
+
+    assert cluster.store.publish("/0.offpath.pidbox", json.dumps({"not": "a message"})) == 1
+
+    wait_until(lambda: "remote control failed" in cluster.workers[0].log)
+    wait_until(lambda: control.ping(timeout=0.5, limit=1), "a pong")
+    cluster.open_gate(name)
+    assert api.ended(turn)["calls"][0]["status"] == "succeeded"
+
+
 def test_inspect_and_flower_work_again_after_redis_restarts(cluster, api, flower, control, held_turn):
     (worker,) = flower.read("/api/workers")
 

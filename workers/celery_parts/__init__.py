@@ -1,1 +1,1 @@
-"""All that touches the internals of Celery and kombu."""
+"""All that touches Celery, kombu and Flower's pages."""

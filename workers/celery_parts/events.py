@@ -3,20 +3,19 @@
 import os
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
-from celery import Celery
-from celery.events.event import get_exchange
-from celery.utils.time import utcoffset
-from celery.worker import state
-from kombu import Producer
+from kombu import Connection, Exchange, Producer
+from kombu.clocks import LamportClock
 
 from offpath import jsontext
 from offpath.store.work import Outcome, failure_code
 
 from ..job import Job
+from .broker import EVENT_EXCHANGE, broker_connection
 
 FLUSH_PERIOD = 0.2
 MOST_BUFFERED = 100_000
@@ -28,8 +27,10 @@ Event = dict[str, Any]
 class TaskEvents:
     """Sent in bundles by a thread. They are only for show, so any that Redis cannot take are dropped."""
 
-    def __init__(self, app: Celery, hostname: str) -> None:
-        self._app = app
+    def __init__(self, redis_url: str, hostname: str) -> None:
+        self.clock = LamportClock()
+        self.totals: dict[str, int] = defaultdict(int)  # Jobs started, by label.
+        self._redis_url = redis_url
         self._hostname = hostname
         self._buffer: deque[Event] = deque(maxlen=MOST_BUFFERED)
         self._due = threading.Event()
@@ -40,8 +41,7 @@ class TaskEvents:
     def started(self, job: Job[Any]) -> None:
         claim, when = job.claim, job.started
         uuid = claim["task_id"]
-        state.total_count[claim["label"]] += 1
-        state.all_total_count[0] += 1
+        self.totals[claim["label"]] += 1
         self.add({"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["label"]})
         self._buffer.append({"type": "task-started", "uuid": uuid, "timestamp": when})
 
@@ -76,31 +76,22 @@ class TaskEvents:
             closing = self._closing.wait(FLUSH_PERIOD)
             self._due.clear()
             try:
-                connection = connection or self._app.connection_for_write().ensure_connection(max_retries=1)
+                connection = connection or broker_connection(self._redis_url).ensure_connection(max_retries=1)
                 while self._buffer:
-                    self._publish(connection, "task.multi", self._next_bundle())
+                    count = min(len(self._buffer), MOST_IN_A_MESSAGE)
+                    self._publish(connection, [self._buffer.popleft() for _ in range(count)])
                 if closing:
-                    self._publish(connection, "worker.offline", self._stamped([{"type": "worker-offline"}]))
+                    self._publish(connection, [{"type": "worker-offline"}])
             except Exception:
                 with suppress(Exception):
                     connection and connection.collect()
                 connection = None
 
-    def _next_bundle(self) -> list[Event]:
-        return self._stamped([self._buffer.popleft() for _ in range(min(len(self._buffer), MOST_IN_A_MESSAGE))])
-
-    def _stamped(self, events: list[Event]) -> list[Event]:
-        clock = self._app.clock
-        last = clock.adjust(clock.value + len(events))
-        common = {"hostname": self._hostname, "utcoffset": utcoffset(), "pid": os.getpid(), "timestamp": time.time()}
-        return [{**common, **event, "clock": tick} for tick, event in enumerate(events, last - len(events))]
-
-    def _publish(self, connection: Any, routing_key: str, events: list[Event]) -> None:
-        exchange = get_exchange(connection, self._app.conf.event_exchange)
-        Producer(connection, exchange, auto_declare=False).publish(
-            jsontext.dumps(events),
-            routing_key,
-            content_type="application/json",
-            content_encoding="utf-8",
-            declare=[exchange],
-        )
+    def _publish(self, connection: Connection, events: list[Event]) -> None:
+        last = self.clock.adjust(self.clock.value + len(events))
+        common = {"hostname": self._hostname, "pid": os.getpid(), "timestamp": time.time()}
+        stamped = [{**common, **event, "clock": tick} for tick, event in enumerate(events, last - len(events))]
+        producer = Producer(connection.default_channel, Exchange(EVENT_EXCHANGE, "fanout"))
+        for group, bundle in groupby(stamped, lambda event: event["type"].partition("-")[0]):
+            body = jsontext.dumps(list(bundle))
+            producer.publish(body, f"{group}.multi", content_type="application/json", content_encoding="utf-8")

@@ -1,156 +1,166 @@
 """The worker as Celery's tools see it: its heartbeat events, and its answers to `inspect` and `control`."""
 
 import asyncio
+import logging
 import os
-import signal
 import threading
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
 
-from celery import Celery, bootsteps
-from celery.concurrency.base import BasePool
-from celery.utils.sysinfo import load_average
-from celery.worker import control, state
-from celery.worker.consumer import Consumer, Events
-from kombu import Queue
-from kombu.utils.functional import maybe_list
-from redis.exceptions import OutOfMemoryError
+from kombu import Connection, Consumer, Exchange, Producer, Queue, pidbox
+from kombu.exceptions import OperationalError
+from redis import RedisError
 
 from offpath.store.connection import RECONNECT_PAUSE, without_password
 
 from ..job import Job, Worker
+from .broker import CONTROL_EXCHANGE, broker_connection
+from .events import TaskEvents
+
+log = logging.getLogger("offpath.worker")
 
 HEARTBEAT_PERIOD = 2.0
+MAX_SILENCE = 30.0
 _TASKS = ("offpath.call", "offpath.delivery", "offpath.step")
-# These would change queues, limits or the pool behind the store's back.
-_UNSUPPORTED = (
-    "add_consumer cancel_consumer rate_limit time_limit pool_grow pool_shrink pool_restart autoscale "
-    "revoke_by_stamped_headers"
-)
 
 
 class Node:
-    """Celery's own worker, in a thread. Work never waits on it, so its reconnects cost nothing."""
+    """Speaks Celery's remote control protocol from a thread, which starts over after any fault. No work waits on it."""
 
-    def __init__(self, app: Celery, worker: Worker, jobs: Mapping[str, Job[Any]], slots: Mapping[str, int]) -> None:
-        self.failed = False
-        self._app = app
+    def __init__(
+        self, worker: Worker, jobs: Mapping[str, Job[Any]], slots: Mapping[str, int], events: TaskEvents
+    ) -> None:
+        self.shutdown_requested = asyncio.Event()
         self._worker = worker
         self._jobs = jobs
         self._slots = slots
+        self._events = events
         self._loop = asyncio.get_running_loop()
+        self._software = {"sw_ident": "offpath", "sw_ver": version("offpath"), "sw_sys": os.uname().sysname}
+        self._started = self._last_heard = time.monotonic()
 
     def start(self) -> None:
-        self._app.conf.task_queues = [Queue(name) for name in self._slots]
-        self._app.steps["consumer"].add(_Heart)
-        self._app.store_is_full = self._store_is_full
-        self._register_commands()
-        threading.Thread(target=self._run, name="offpath-celery", daemon=True).start()
+        threading.Thread(target=self._listen_forever, name="offpath-control", daemon=True).start()
 
-    def _run(self) -> None:
-        try:
-            controller = self._app.WorkController(
-                hostname=self._worker.id,
-                pool_cls=BasePool,
-                consumer_cls=_Consumer,
-                concurrency=sum(self._slots.values()),
-                prefetch_multiplier=0,  # It consumes no tasks.
-                without_mingle=True,
-                without_gossip=True,
-                without_heartbeat=True,
-                jobs=self._jobs,
-            )
-            controller.start()
-            self.failed = bool(controller.exitcode)
-        except Exception:
-            self.failed = True
-            raise
-        finally:
-            os.kill(os.getpid(), signal.SIGTERM)  # `celery control shutdown` drains, as SIGTERM does.
+    def _listen_forever(self) -> None:
+        last_logged = -MAX_SILENCE
+        while True:
+            try:
+                with broker_connection(self._worker.store.url) as connection:
+                    self._listen(connection.ensure_connection(max_retries=0))
+            except (OperationalError, RedisError, OSError):
+                pass  # The store logs an outage.
+            except Exception:
+                if time.monotonic() - last_logged >= MAX_SILENCE:
+                    last_logged = time.monotonic()
+                    log.exception("Celery's remote control failed, and starts again. Work goes on.")
+            time.sleep(RECONNECT_PAUSE)  # No backoff: a revoke sent meanwhile is lost.
 
-    def _store_is_full(self) -> bool:
-        return asyncio.run_coroutine_threadsafe(self._worker.store.memory(), self._loop).result().level == "full"
+    def _listen(self, connection: Connection) -> None:
+        channel = connection.default_channel
+        mailbox = pidbox.Mailbox(CONTROL_EXCHANGE, "fanout", connection, self._events.clock)
+        node = _PidboxNode(self._worker.id, channel=channel, handlers=self._commands(), mailbox=mailbox)
+        # On Redis every subscriber gets a copy. A queue for each worker would only leave its binding behind.
+        queue = mailbox.get_queue("workers")
+        Consumer(channel, [queue], no_ack=True, accept=["json"], callbacks=[self._hear, node.handle_message]).consume()
+        self._hear()
+        self._announce("worker-online")
+        while (silence := time.monotonic() - self._last_heard) < MAX_SILENCE:
+            if silence > MAX_SILENCE / 2:  # A subscription that the network dropped is as silent as an idle one.
+                Producer(channel, mailbox.exchange).publish({"method": "ping", "destination": [self._worker.id]})
+            next_beat = time.monotonic() + HEARTBEAT_PERIOD
+            with suppress(TimeoutError):
+                while (left := next_beat - time.monotonic()) > 0:
+                    connection.drain_events(timeout=left)
+            self._announce("worker-heartbeat")
 
-    def _register_commands(self) -> None:
-        ids = {"variadic": "task_id", "signature": "[id1 [id2 [... [idN]]]]"}
-        control.control_command(name="revoke", **ids)(self._revoke)
-        control.control_command(name="terminate", args=[("signal", str)], **ids)(self._revoke)
-        control.inspect_command(name="active")(lambda *_, **__: [self._describe(job) for job in self._snapshot()])
-        control.inspect_command(name="query_task", variadic="ids")(self._query)
-        control.inspect_command(name="registered")(lambda *_, **__: _TASKS)
-        control.inspect_command(name="stats")(self._stats)
-        for name in _UNSUPPORTED.split():
-            control.control_command(name=name)(lambda *_, **__: control.nok("Offpath's settings decide this."))
+    def _hear(self, *_: object) -> None:
+        self._last_heard = time.monotonic()
 
-    def _revoke(self, _: object, task_id: Any, **__: object) -> Any:
+    def _announce(self, event: str) -> None:
+        figures = {"active": len(self._jobs), "processed": sum(self._totals().values()), "freq": HEARTBEAT_PERIOD}
+        load = [round(average, 2) for average in os.getloadavg()]
+        self._events.add({"type": event, "loadavg": load, **figures, **self._software})
+
+    def _commands(self) -> Mapping[str, Callable[..., object]]:
+        commands: dict[str, Callable[..., object]] = {
+            "ping": _always({"ok": "pong"}),
+            "registered": _always(_TASKS),
+            "active_queues": _always([Queue(name, Exchange(name), name).as_dict(recurse=True) for name in self._slots]),
+            "conf": _always({}),
+            "report": _always({"ok": f"offpath {self._software['sw_ver']}"}),
+            "enable_events": _always({"ok": "task events already enabled"}),
+            **dict.fromkeys(("scheduled", "reserved", "revoked"), _always([])),  # Such work is in Redis, not here.
+            "active": lambda _, **__: self._active(),
+            "clock": lambda _, **__: {"clock": self._events.clock.value},
+            "heartbeat": lambda _, **__: self._announce("worker-heartbeat"),
+            "query_task": self._query,
+            "stats": self._stats,
+            "revoke": self._revoke,
+            "terminate": self._revoke,
+            "shutdown": self._shut_down,
+        }
+        # The rest would change queues, limits or the pool behind the store's back.
+        return defaultdict(lambda: _always({"error": "Offpath's settings decide this."}), commands)
+
+    def _revoke(self, _: object, task_id: object, **__: object) -> object:
         """Cancel the call, or a step's turn."""
-        for uuid in map(str, maybe_list(task_id)):
+        for uuid in _as_ids(task_id):
             self._loop.call_soon_threadsafe(self._worker.store.work.revoke, uuid.partition(".")[0])
-        return control.ok("cancelled")
+        return {"ok": "cancelled"}
 
-    def _query(self, _: object, ids: Any, **__: object) -> dict[str, Any]:
-        wanted = set(maybe_list(ids))
-        found = (job for job in self._snapshot() if job.claim["task_id"] in wanted)
-        return {job.claim["task_id"]: ("active", self._describe(job)) for job in found}
+    def _shut_down(self, _: object, **__: object) -> object:
+        self._loop.call_soon_threadsafe(self.shutdown_requested.set)
+        return {"ok": "stopping once running work has ended"}
 
-    def _stats(self, panel: Any, **_: object) -> Any:
-        stats = control.stats(panel)
-        # For a socket, Celery gives the whole URL here, with its password.
-        stats["broker"]["hostname"] = without_password(self._worker.store.url)
-        return stats
+    def _query(self, _: object, ids: object, **__: object) -> object:
+        wanted = set(_as_ids(ids))
+        return {task["id"]: ("active", task) for task in self._active() if task["id"] in wanted}
 
-    def _snapshot(self) -> list[Job[Any]]:
-        return list(self._jobs.values())
-
-    def _describe(self, job: Job[Any]) -> dict[str, Any]:
+    def _stats(self, _: object, **__: object) -> object:
         return {
-            "id": job.claim["task_id"],
-            "name": job.claim["label"],
-            "type": job.claim["task"],
-            "args": [],
-            "kwargs": {},
-            "hostname": self._worker.id,
-            "time_start": job.started,
-            "acknowledged": True,
-            "delivery_info": {"exchange": "", "routing_key": job.claim["queue"]},
-            "worker_pid": os.getpid(),
+            "total": self._totals(),
+            "pid": os.getpid(),
+            "uptime": round(time.monotonic() - self._started),
+            "pool": {"max-concurrency": sum(self._slots.values())},
+            "broker": {"hostname": without_password(self._worker.store.url), "transport": "redis"},
         }
 
+    def _totals(self) -> dict[str, int]:
+        return self._events.totals.copy()  # The event loop changes the original meanwhile.
 
-class _Consumer(Consumer):  # type: ignore[misc]
-    def ensure_connected(self, connection: Any) -> Any:
-        """Celery's own backs off to 30 s, and a revoke sent meanwhile is lost. The store logs the outage."""
-        return connection.ensure_connection(interval_start=RECONNECT_PAUSE, interval_step=0)
+    def _active(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": job.claim["task_id"],
+                "name": job.claim["label"],
+                "type": job.claim["task"],
+                "args": [],
+                "kwargs": {},
+                "hostname": self._worker.id,
+                "time_start": job.started,
+                "acknowledged": True,
+                "delivery_info": {"exchange": "", "routing_key": job.claim["queue"]},
+                "worker_pid": os.getpid(),
+            }
+            for job in list(self._jobs.values())
+        ]
 
-    def on_connection_error_after_connected(self, error: Exception) -> None:
-        """A full Redis refuses Celery's first write. Left alone, it would try and log that five times a second."""
-        super().on_connection_error_after_connected(error)
-        while isinstance(error, OutOfMemoryError):
-            time.sleep(1)
-            if not self.app.store_is_full():
-                return
+
+class _PidboxNode(pidbox.Node):  # type: ignore[misc]
+    def reply(self, data: object, exchange: str, routing_key: str, ticket: str, **_: object) -> None:
+        """kombu's own retries on a new connection, which would silently end the subscription."""
+        headers = {"ticket": ticket, "clock": self.mailbox.clock.forward()}
+        Producer(self.channel, Exchange(exchange, "direct")).publish(data, routing_key, headers=headers)
 
 
-class _Heart(bootsteps.StartStopStep):  # type: ignore[misc]
-    """As Celery's, but counting this pool's jobs."""
+def _always(reply: object) -> Callable[..., object]:
+    return lambda *_, **__: reply
 
-    requires = (Events,)
 
-    def __init__(self, consumer: Any, jobs: Mapping[str, Job[Any]], **options: Any) -> None:
-        super().__init__(consumer, **options)
-        self._jobs = jobs
-        self._timer: Any = None
-
-    def start(self, consumer: Any) -> None:
-        self._send(consumer, "worker-online")
-        self._timer = consumer.timer.call_repeatedly(HEARTBEAT_PERIOD, self._send, (consumer, "worker-heartbeat"))
-
-    def stop(self, consumer: Any) -> None:
-        if self._timer:
-            self._timer.cancel()
-
-    def _send(self, consumer: Any, event: str) -> None:
-        if consumer.event_dispatcher:
-            figures = {"active": len(self._jobs), "processed": state.all_total_count[0], "loadavg": load_average()}
-            consumer.event_dispatcher.send(event, freq=HEARTBEAT_PERIOD, **figures, **state.SOFTWARE_INFO)
+def _as_ids(one_or_many: object) -> list[str]:
+    return [str(item) for item in (one_or_many if isinstance(one_or_many, list) else [one_or_many])]

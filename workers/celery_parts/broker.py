@@ -1,0 +1,30 @@
+"""Offpath's Redis as Celery's tools reach it."""
+
+import ssl
+from urllib.parse import parse_qs, quote, urlsplit
+
+from kombu import Connection
+
+# Not Celery's defaults, so that another app on the same database hears none of our commands or events, nor we its.
+CONTROL_EXCHANGE = "offpath"
+EVENT_EXCHANGE = "offpath.celeryev"
+
+
+def broker_connection(redis_url: str) -> Connection:
+    """kombu spells a socket's URL its own way, and verifies no certificate unless told to."""
+    parts = urlsplit(redis_url)
+    query = {name: values[-1] for name, values in parse_qs(parts.query).items()}
+    database = query.get("db") or (parts.scheme != "unix" and parts.path.strip("/")) or "0"
+    netloc = parts.netloc
+    if "password" in query and "@" not in netloc:
+        netloc = f"{quote(query.get('username', ''), safe='')}:{quote(query['password'], safe='')}@{netloc}"
+    if parts.scheme == "unix":
+        url = f"redis+socket://{netloc}{parts.path}?virtual_host={database}"
+    else:
+        url = f"{parts.scheme}://{netloc}/{database}"
+    tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | {name: query[name] for name in query if name.startswith("ssl_")}
+    return Connection(
+        url,
+        ssl=parts.scheme == "rediss" and tls,
+        transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 2},
+    )
