@@ -13,7 +13,7 @@ __all__ = ["check_model", "open_model"]
 def check_model(settings: Settings) -> None:
     """Raise a SetupError if the chosen provider lacks its key or its SDK."""
     if settings.model.startswith("gemini:"):
-        if not (_is_set("GEMINI_API_KEY") or _is_set("GOOGLE_API_KEY") or vertex_is_chosen()):
+        if not (has_gemini_key() or vertex_is_chosen()):
             raise SetupError(
                 "Gemini needs a key: set GEMINI_API_KEY, or GOOGLE_GENAI_USE_VERTEXAI=true for Vertex AI. "
                 "For another provider, set OFFPATH_MODEL=openai:NAME."
@@ -38,6 +38,10 @@ def open_model(settings: Settings) -> Model:
 
 def _is_set(variable: str) -> bool:
     return bool(os.environ.get(variable, "").strip())
+
+
+def has_gemini_key() -> bool:
+    return _is_set("GEMINI_API_KEY") or _is_set("GOOGLE_API_KEY")
 
 
 def vertex_is_chosen() -> bool:

@@ -6,6 +6,7 @@ Gemini's does, which costs a fraction of the package's own client. A test compar
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import aiohttp
 import openai
@@ -17,18 +18,23 @@ from offpath.models.openai_request import OpenAIRequests
 from offpath.models.transport import attempt, open_session, read_reply, request_options
 from offpath.settings import Settings
 
+_NO_KEY = "unused"  # The package insists on a key, which a server of one's own may not need.
+
 
 class OpenAI:
     def __init__(self, settings: Settings) -> None:
         self._model, self._timeout = settings.model, settings.model_timeout
         self._requests = OpenAIRequests(settings.model)
         key = os.environ.get("OPENAI_API_KEY", "").strip()
+        address: dict[str, Any] = {"base_url": settings.model_base_url} if settings.model_base_url else {}
         try:
-            with openai.OpenAI(api_key=key or "unused", base_url=settings.model_base_url or openai.not_given) as client:
-                headers = {**(client.auth_headers if key else {}), **client.default_headers}
+            with openai.OpenAI(api_key=key or _NO_KEY, **address) as client:
+                headers = {**client.auth_headers, **client.default_headers}
                 base = client.base_url
         except openai.OpenAIError as error:
             raise SetupError(f"The openai package cannot be set up: {error}") from None
+        if headers.get("Authorization") == f"Bearer {_NO_KEY}":
+            del headers["Authorization"]
         self._url = str(base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions"))
         self._options = {
             **request_options(self._url, openai_error),

@@ -114,6 +114,7 @@ def test_only_overload_and_outages_are_worth_a_long_wait(adapter, stand_in):
         assert [error.code, error.outage] == expected, stand_in.default
 
 
+@pytest.mark.needs("openssl")
 def test_a_bad_certificate_is_named_and_not_retried(connect, provider, tmp_path):
     pem = tmp_path / "self-signed.pem"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=model.test"

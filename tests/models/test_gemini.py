@@ -1,4 +1,6 @@
 import json
+import socket
+import ssl
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -6,6 +8,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from offpath.errors import SetupError
 from offpath.models.base import Usage
+from offpath.models.gemini_access import find_endpoints
+from offpath.settings import Settings
 from offpath.testing import Raw, Say
 
 from .support import candidate, events, imported, named, recorder, results, user
@@ -152,6 +156,45 @@ def test_vertex_uses_the_project_and_one_token_for_many_steps(connect, service_a
     path, headers, _ = seen[-1]
     assert path == "/v1beta1/projects/shop/locations/europe-west4/publishers/google/models/stand-in:generateContent"
     assert (headers["authorization"], len(grants)) == ("Bearer granted", 1)
+
+
+def test_vertex_renews_a_token_that_is_about_to_expire_and_names_the_quota_project(connect, service_account):
+    with (
+        recorder({"access_token": "granted", "expires_in": 5}) as (token_url, grants),
+        recorder(candidate({"text": "Done."})) as (url, seen),
+    ):
+        adapter = connect(env=service_account(token_url) | {"GOOGLE_CLOUD_QUOTA_PROJECT": "payer"}, model_base_url=url)
+        assert not grants and not seen  # Starting sends nothing.
+        adapter.step()
+        adapter.step()
+    assert (len(grants), seen[-1][1]["x-goog-user-project"]) == (2, "payer")
+
+
+@pytest.mark.parametrize(
+    ("env", "host", "path", "needs_token"),
+    [
+        ({}, "generativelanguage", "", False),
+        (VERTEX, "aiplatform", "/publishers/google", False),
+        (
+            VERTEX | {"GOOGLE_CLOUD_PROJECT": "shop", "GOOGLE_CLOUD_LOCATION": "europe-west4"},
+            "europe-west4-aiplatform",
+            "/projects/shop/locations/europe-west4/publishers/google",
+            True,
+        ),
+    ],
+)
+def test_googles_own_addresses_are_found_with_no_network(monkeypatch, env, host, path, needs_token):
+    for owner, function in (socket, "getaddrinfo"), (socket.socket, "connect"):
+        monkeypatch.setattr(owner, function, lambda *_, **__: pytest.fail("It tried the network."))
+    for name, value in (env | {"GOOGLE_API_KEY": "key"}).items():
+        monkeypatch.setenv(name, value)
+
+    whole, streamed = find_endpoints(Settings(model="gemini:any"), ssl.create_default_context())
+
+    version = whole.url.split("/")[3]  # The SDK's choice, which differs between its releases.
+    model = f"https://{host}.googleapis.com/{version}{path}/models/any"
+    assert (whole.url, streamed.url) == (f"{model}:generateContent", f"{model}:streamGenerateContent?alt=sse")
+    assert (whole.needs_token, "x-goog-api-key" in whole.headers) == (needs_token, not needs_token)
 
 
 def test_vertex_credentials_that_are_refused_name_their_variable(connect, service_account):

@@ -6,17 +6,21 @@ import openai
 import pytest
 from google import genai
 from google.genai import types
+from pydantic.alias_generators import to_snake
 
 from .support import FIND, candidate, completion, events, recorder, results, user
 
 PHOTO = {"mime_type": "image/png", "data": "aW1hZ2U="}
+TWO_SPELLINGS = (
+    "parametersJsonSchema mimeType inlineData functionCallingConfig functionCall functionResponse thoughtSignature"
+)
 
 
 def comparable(request, *unlike):
     """Google takes either spelling of a field, and the SDK mixes them."""
     path, headers, body = request
-    for snake, camel in (b"parameters_json_schema", b"parametersJsonSchema"), (b"mime_type", b"mimeType"):
-        body = body.replace(snake, camel)
+    for field in TWO_SPELLINGS.split():
+        body = body.replace(to_snake(field).encode(), field.encode())
     kept = {name: value for name, value in headers.items() if not name.startswith(("content-length", *unlike))}
     return path, kept, json.loads(body)
 

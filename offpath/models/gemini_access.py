@@ -1,0 +1,100 @@
+"""Where Gemini's requests go and what they carry, learnt from google-genai through its public names alone."""
+
+import asyncio
+import os
+import ssl
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import google.auth
+from google import genai
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.genai import types
+
+from offpath.models import has_gemini_key, vertex_is_chosen
+from offpath.models.base import ModelError
+from offpath.models.failures import unavailable
+from offpath.settings import Settings
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_HEADERS_OF_THE_CLIENT = ("host", "content-length", "accept", "accept-encoding", "connection")
+
+
+class Endpoint(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    needs_token: bool
+
+
+class _Recorder:
+    """A transport for httpx or httpx2, whichever the SDK uses. It notes each request, and sends nothing."""
+
+    def __init__(self) -> None:
+        self.endpoints: list[Endpoint] = []
+
+    def handle_request(self, request: Any) -> Any:
+        headers = {name: value for name, value in request.headers.items() if name not in _HEADERS_OF_THE_CLIENT}
+        needs_token = headers.pop("authorization", None) is not None
+        self.endpoints.append(Endpoint(str(request.url), headers, needs_token))
+        return import_module(type(request).__module__.partition(".")[0]).Response(200, content=b"{}")
+
+    def close(self) -> None:
+        pass
+
+
+def find_endpoints(settings: Settings, tls: ssl.SSLContext) -> tuple[Endpoint, Endpoint]:
+    """Those of a whole reply and of a streamed one. Raises ValueError or GoogleAuthError."""
+    recorder, model = _Recorder(), settings.model.removeprefix("gemini:")
+    options = types.HttpOptions(
+        base_url=settings.model_base_url,
+        timeout=round(settings.model_timeout * 1000),
+        client_args={"transport": recorder, "verify": tls},
+        async_client_args={"verify": tls, "ssl": tls},  # Or it reads the certificates again, for clients never used.
+    )
+    config = types.GenerateContentConfig(automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True))
+    with genai.Client(vertexai=vertex_is_chosen(), http_options=options, **_vertex_account(settings)) as client:
+        client.models.generate_content(model=model, contents=".", config=config)
+        list(client.models.generate_content_stream(model=model, contents=".", config=config))
+    whole, streamed = recorder.endpoints
+    return whole, streamed
+
+
+def _vertex_account(settings: Settings) -> dict[str, Any]:
+    project, location = os.environ.get("GOOGLE_CLOUD_PROJECT"), os.environ.get("GOOGLE_CLOUD_LOCATION")
+    if not vertex_is_chosen() or (has_gemini_key() and not project and not location):
+        return {}
+    from google.oauth2.credentials import Credentials  # Large, and needed only for Vertex AI.
+
+    # A placeholder keeps the SDK from fetching a token: `Tokens` does that, when a step needs one.
+    account: dict[str, Any] = {"credentials": Credentials("placeholder")}  # type: ignore[no-untyped-call]
+    if settings.model_base_url and project:  # Given another address, the SDK ignores its own variables.
+        account |= {"project": project, "location": location or "global"}
+    return account
+
+
+class Tokens:
+    """Vertex AI's access tokens, from the application default credentials."""
+
+    def __init__(self) -> None:
+        self._credentials: Any = None
+        self._refreshing = asyncio.Lock()
+
+    async def headers(self) -> dict[str, str]:
+        async with self._refreshing:
+            if not (self._credentials and self._credentials.valid):
+                await asyncio.to_thread(self._refresh)
+        headers: dict[str, str] = {}
+        self._credentials.apply(headers)
+        return headers
+
+    def _refresh(self) -> None:
+        from google.auth.transport.requests import Request  # Large, and needed only for Vertex AI.
+
+        try:
+            self._credentials = self._credentials or google.auth.default(_SCOPES)[0]
+            self._credentials.refresh(Request())
+        except GoogleAuthError as error:
+            if error.retryable or isinstance(error, TransportError):
+                raise unavailable("Google's token service did not answer.") from None
+            message = f"Google Cloud gave no token ({type(error).__name__}). Check GOOGLE_APPLICATION_CREDENTIALS."
+            raise ModelError("model_auth", message) from None
