@@ -1,6 +1,7 @@
 """The app for Celery's own command line: `celery -A offpath.workers inspect active`."""
 
 import click
+from celery.bin.celery import celery as celery_command
 
 from offpath.settings import load_settings
 
@@ -10,14 +11,15 @@ from .celery_parts.app import make_app
 _REFUSED = ("worker", "multi", "beat", "call", "purge", "migrate")
 
 
-def _check_command(context: click.Context, *_: object) -> None:
-    if context.command.name in _REFUSED:
-        raise click.ClickException(
-            f"`celery {context.command.name}` does not apply to Offpath. Run `offpath worker` to start a worker. "
-            "This app is only for `celery inspect`, `control`, `status` and `events`."
-        )
+def _refuse(context: click.Context, *_: object) -> None:
+    raise click.ClickException(
+        f"`celery {context.command.name}` does not apply to Offpath. Run `offpath worker` to start a worker. "
+        "This app is only for `celery inspect`, `control`, `status` and `events`."
+    )
 
 
 app = make_app(load_settings())
-# Celery adds a preload option to every command, so its callback runs before any of them does.
-app.user_options["preload"].add(click.Option(["--offpath-check"], hidden=True, is_eager=True, callback=_check_command))
+for _name in _REFUSED:  # An option's callback runs before its command, whether or not the option is given.
+    celery_command.commands[_name].params.append(
+        click.Option(["--refused"], hidden=True, is_eager=True, expose_value=False, callback=_refuse)
+    )

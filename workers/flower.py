@@ -36,7 +36,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         raise SetupError(f"Flower would be open to the network on {host}. Set OFFPATH_FLOWER_AUTH to user:password.")
     # Without a password, Flower's own revoke button needs this. _refusal makes up for what it opens.
     os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"
-    options.address, options.port = host, free_port(host, port)
+    port = free_port(host, port)
     options.purge_offline_workers = OFFLINE_WORKER_SECONDS
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns whenever no worker is up yet.
 
@@ -47,11 +47,13 @@ def serve(settings: Settings, host: str, port: int) -> None:
     )
     flower.add_handlers(".*", PAGES)
     PeriodicCallback(flower.inspect_new_workers, INSPECT_MILLISECONDS).start()
-    flower.start_http_server()
+    flower.listen(port, host)
     # It holds nothing worth saving, and its threads would wait for a Redis that may be gone.
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    flower.start()
+    events.start()
+    flower.update_workers()
+    IOLoop.current().start()
 
 
 def _refusal(request: HTTPServerRequest, has_password: bool) -> str | None:

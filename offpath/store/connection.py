@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import hiredis
 from redis import exceptions
 from redis.asyncio import ConnectionPool
+from redis.connection import parse_url
 
 from offpath.errors import SetupError
 
@@ -20,12 +21,22 @@ def without_password(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
+def tls_options(url: str) -> dict[str, Any]:
+    """The URL's own, over safe defaults: before version 6, redis-py checks no host name unless told to."""
+    if urlsplit(url).scheme != "rediss":
+        return {}
+    given = {name: value for name, value in parse_url(url).items() if name.startswith("ssl_")}  # type: ignore[no-untyped-call]
+    return {"ssl_cert_reqs": "required", "ssl_check_hostname": given.get("ssl_cert_reqs") != "none", **given}
+
+
 class Connection:
     """Connects on first use, and again after any failure."""
 
     def __init__(self, url: str) -> None:
         try:
-            pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=2)
+            pool = ConnectionPool.from_url(
+                url, protocol=2, socket_timeout=None, socket_connect_timeout=2, **tls_options(url)
+            )
             self._redis = pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError):
             raise SetupError("OFFPATH_REDIS_URL must be a redis://, rediss:// or unix:// URL.") from None

@@ -64,7 +64,7 @@ def test_a_full_redis_shows_in_the_probe_the_metrics_and_once_in_the_log(stack):
     assert samples(api)["offpath_store_full",] == 0
     try:
         stack.store.config_set("maxmemory", 1000)
-        assert wait_for_readiness(api, 503)["code"] == "store_full"
+        wait_until(lambda: wait_for_readiness(api, 503)["code"] == "store_full")  # A worker may still be reconnecting.
         assert {api.post("/v1/turns", json={"message": "More."}).status_code for _ in range(5)} == {503}
         found = samples(api)
         assert (found["offpath_store_full",], found["offpath_store_max_bytes",]) == (1, 1000)
@@ -89,7 +89,7 @@ def test_a_new_release_starts_on_a_full_redis_and_can_make_room(start_cluster, t
         assert wait_for_readiness(up.api, 503)["code"] == "store_full"
         worker = up.child("worker")
         wait_until(lambda: up.log.count("Redis is full") == 2, "the API and the worker to say so")
-        assert up.log.count("Connection to broker lost") <= 1
+        assert "remote control failed" not in up.log
         assert up.api.delete(path(batch)).status_code == 204
         wait_for_readiness(up.api, 200)
         assert up.api.run_turn(cluster.script(Say("Room again."))[0])["answer"] == "Room again."

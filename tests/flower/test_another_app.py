@@ -53,7 +53,8 @@ def stack(tmp_path_factory):
         pools.reset()
 
 
-def names(replies):
+def who_answers(app):
+    replies = wait_until(app.control.ping, "a pong")
     return [name.partition("-")[0] for reply in replies for name in reply]
 
 
@@ -65,8 +66,8 @@ def test_none_of_their_signal_handlers_runs_in_the_workers_own_process(stack):
 
 
 def test_each_side_reaches_only_its_own_workers(stack):
-    assert names(stack.ours.control.ping(timeout=1)) == ["offpath"]
-    assert names(stack.theirs.control.ping(timeout=1)) == [THEIR_WORKER]
+    assert who_answers(stack.ours) == ["offpath"]
+    assert who_answers(stack.theirs) == [THEIR_WORKER]
 
 
 def test_their_revoke_and_shutdown_leave_offpath_alone(stack, name):
@@ -101,9 +102,8 @@ def test_events_keep_to_their_own_side(stack):
 
 def test_their_variables_do_not_mislead_the_celery_command_flower_or_a_worker(stack, their_variables):
     worker = stack.add_worker(env=their_variables | {"OFFPATH_TOOLS": str(TOOLS)})
-    name = wait_until(
-        lambda: [name for name, stats in (stack.ours.control.inspect().stats()).items() if stats["pid"] == worker.pid]
-    )[0]
+    inspect = stack.ours.control.inspect()
+    [name] = wait_until(lambda: [name for name, stats in (inspect.stats() or {}).items() if stats["pid"] == worker.pid])
 
     def celery(*arguments):
         argv = [sys.executable, "-m", "celery", "-A", "offpath.workers", *arguments, "-j", "-d", name, "-t", "30"]

@@ -68,14 +68,15 @@ def test_celery_commands_that_would_mislead_are_refused(cluster, command):
     assert (ended.returncode, "Run `offpath worker`" in ended.stderr) == (1, True), ended.stderr
 
 
-def test_the_celery_command_shows_events_and_revokes(cluster, api, held_turn):
+def test_the_celery_command_shows_events_and_revokes(cluster, api, flower, held_turn):
     celery = [sys.executable, "-u", "-m", "celery", "-A", "offpath.workers"]
     dump = cluster.spawn("events", [*celery, "events", "--dump"])
     wait_until(lambda: "heartbeat" in dump.log, "a heartbeat")
     turn = held_turn()
     call_id = turn["calls"][0]["id"]
 
-    subprocess.run([*celery, "control", "revoke", call_id, "-t", "3"], env=cluster.env, cwd=cluster.folder, check=True)
+    revoke = ["control", "revoke", call_id, "-d", *flower.read("/api/workers"), "-t", str(PATIENCE)]
+    subprocess.run([*celery, *revoke], env=cluster.env, cwd=cluster.folder, check=True)
 
     assert api.ended(turn)["calls"][0]["status"] == "cancelled"
     wait_until(lambda: f"task revoked: tool.hold({call_id})" in dump.log, "the event")

@@ -1,9 +1,10 @@
 """Offpath's Redis as Celery's tools reach it."""
 
-import ssl
 from urllib.parse import parse_qs, quote, urlsplit
 
 from kombu import Connection
+
+from offpath.store.connection import tls_options
 
 # Not Celery's defaults, so that another app on the same database hears none of our commands or events, nor we its.
 CONTROL_EXCHANGE = "offpath"
@@ -22,9 +23,8 @@ def broker_connection(redis_url: str) -> Connection:
         url = f"redis+socket://{netloc}{parts.path}?virtual_host={database}"
     else:
         url = f"{parts.scheme}://{netloc}/{database}"
-    tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | {name: query[name] for name in query if name.startswith("ssl_")}
     return Connection(
         url,
-        ssl=parts.scheme == "rediss" and tls,
+        ssl=tls_options(redis_url),
         transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 2},
     )

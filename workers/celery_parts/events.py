@@ -20,6 +20,7 @@ from .broker import EVENT_EXCHANGE, broker_connection
 FLUSH_PERIOD = 0.2
 MOST_BUFFERED = 100_000
 MOST_IN_A_MESSAGE = 2000
+_NO_ARGUMENTS = {"args": "()", "kwargs": "{}"}  # `celery events --dump` fails without the fields.
 
 Event = dict[str, Any]
 
@@ -42,7 +43,7 @@ class TaskEvents:
         claim, when = job.claim, job.started
         uuid = claim["task_id"]
         self.totals[claim["label"]] += 1
-        self.add({"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["label"]})
+        self.add({"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["label"], **_NO_ARGUMENTS})
         self._buffer.append({"type": "task-started", "uuid": uuid, "timestamp": when})
 
     def ended(self, job: Job[Any], outcome: Outcome | None) -> None:

@@ -2,20 +2,21 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from contextlib import suppress
+from inspect import isawaitable
 from typing import Any
 
 from celery.events import EventReceiver
 from flower.api.control import TaskRevoke
-from flower.api.tasks import GetQueueLengths
 from flower.events import Events
-from flower.views.broker import BrokerView
+from flower.views import BaseHandler
 from flower.views.monitor import Metrics
 from flower.views.workers import WorkerView
+from redis import RedisError
 from redis.asyncio import Redis
 from tornado import web
 
-from offpath.store.connection import RECONNECT_PAUSE
+from offpath.store.connection import RECONNECT_PAUSE, tls_options, without_password
 
 log = logging.getLogger("offpath.flower")
 
@@ -38,30 +39,27 @@ class EventReader(Events):  # type: ignore[misc]
                 time.sleep(RECONNECT_PAUSE)
 
 
-class _Broker:
+async def _queue_lengths(page: BaseHandler) -> list[dict[str, object]]:
     """Counts ready work, not messages: work that is claimed out of order leaves its message behind for a while."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-
-    async def queues(self, names: Iterable[str]) -> list[dict[str, object]]:
-        async with Redis.from_url(self._url, socket_timeout=2) as redis:
-            return [{"name": name, "messages": await redis.zcard(f"offpath:ready:{name}")} for name in names]
+    url = page.settings["redis_url"]
+    async with Redis.from_url(url, socket_timeout=2, **tls_options(url)) as redis:
+        names = page.get_active_queue_names()
+        return [{"name": name, "messages": await redis.zcard(f"offpath:ready:{name}")} for name in names]
 
 
-class _CountsOurQueues:
-    settings: dict[str, Any]
-
-    def get_broker(self) -> _Broker:
-        return _Broker(self.settings["redis_url"])
-
-
-class _BrokerPage(_CountsOurQueues, BrokerView):  # type: ignore[misc]
-    pass
+class _BrokerPage(BaseHandler):  # type: ignore[misc]
+    @web.authenticated
+    async def get(self) -> None:
+        queues = []
+        with suppress(RedisError):  # The event reader logs an outage.
+            queues = await _queue_lengths(self)
+        self.render("broker.html", broker_url=without_password(self.settings["redis_url"]), queues=queues)
 
 
-class _QueueLengths(_CountsOurQueues, GetQueueLengths):  # type: ignore[misc]
-    pass
+class _QueueLengths(BaseHandler):  # type: ignore[misc]
+    @web.authenticated
+    async def get(self) -> None:
+        self.write({"active_queues": await _queue_lengths(self)})
 
 
 class _WorkerPage(WorkerView):  # type: ignore[misc]
@@ -78,7 +76,8 @@ class _Revoke(TaskRevoke):  # type: ignore[misc]
     async def post(self, task_id: str) -> None:
         if not task_id.startswith(("call_", "turn_")):
             raise web.HTTPError(400, "Only a call or a model step can be revoked.")
-        await super().post(task_id)
+        if isawaitable(sending := super().post(task_id)):  # Flower 2.0 sends it at once.
+            await sending
         state = self.application.events.state
         task = state.tasks.get(task_id)
         if task and task.state == "RETRY":  # It waits in Redis, so no worker will report its end.

@@ -13,7 +13,7 @@ from typing import Any
 
 from kombu import Connection, Consumer, Exchange, Producer, Queue, pidbox
 from kombu.exceptions import OperationalError
-from redis import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
 from offpath.store.connection import RECONNECT_PAUSE, without_password
 
@@ -51,7 +51,10 @@ class Node:
         while True:
             try:
                 with broker_connection(self._worker.store.url) as connection:
-                    self._listen(connection.ensure_connection(max_retries=0))
+                    try:
+                        self._listen(connection.ensure_connection(max_retries=0))
+                    except OutOfMemoryError:  # Subscribing takes a write.
+                        self._wait_for_room()
             except (OperationalError, RedisError, OSError):
                 pass  # The store logs an outage.
             except Exception:
@@ -59,6 +62,11 @@ class Node:
                     last_logged = time.monotonic()
                     log.exception("Celery's remote control failed, and starts again. Work goes on.")
             time.sleep(RECONNECT_PAUSE)  # No backoff: a revoke sent meanwhile is lost.
+
+    def _wait_for_room(self) -> None:
+        """Asking the store also has it log that Redis is full."""
+        while asyncio.run_coroutine_threadsafe(self._worker.store.memory(), self._loop).result().level == "full":
+            time.sleep(1)
 
     def _listen(self, connection: Connection) -> None:
         channel = connection.default_channel
