@@ -11,9 +11,11 @@ import logging
 import tempfile
 from collections import deque
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .connections import transport_of
 
 log = logging.getLogger("offpath.api")
 
@@ -25,7 +27,7 @@ MAX_READERS = 1000
 
 
 class Backlog:
-    """ASGI middleware. It must be the outermost, as it needs the server's own `send`."""
+    """ASGI middleware. It must be the outermost, as it paces the server's own `send`."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -34,7 +36,7 @@ class Backlog:
         self._warned = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        reader = _Reader(self, send)
+        reader = _Reader(self, send, transport_of(scope))
         try:
             await self._app(scope, receive, reader.send)
             if reader.sender:
@@ -88,11 +90,11 @@ class _Piece(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, backlog: Backlog, send: Any) -> None:
+    def __init__(self, backlog: Backlog, send: Send, transport: asyncio.Transport) -> None:
         self.sender: asyncio.Task[None] | None = None
         self._backlog = backlog
-        self._send: Send = send
-        self._transport: asyncio.Transport = send.__self__.transport  # ASGI has no way to drop a connection.
+        self._send = send
+        self._transport = transport
         self._pieces: deque[_Piece] = deque()
 
     async def send(self, message: Message) -> None:

@@ -1,5 +1,6 @@
-"""Tells a request that its client has hung up, even after the reply, of which ASGI says nothing."""
+"""What ASGI lacks: a way to drop a connection, and word that the client has hung up, even after the reply."""
 
+import asyncio
 from collections.abc import Callable
 
 from starlette.types import Scope
@@ -25,6 +26,11 @@ class HttpProtocol(HttpToolsProtocol):
         if self.hung_up and self.on_hang_up:
             self.on_hang_up()
         self.on_hang_up = None
+
+
+def transport_of(scope: Scope) -> asyncio.Transport:
+    connection: HttpProtocol = scope["extensions"]["offpath"]["connection"]
+    return connection.transport
 
 
 def call_on_hang_up(scope: Scope, callback: Callable[[], None]) -> None:

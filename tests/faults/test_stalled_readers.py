@@ -13,6 +13,7 @@ import uvloop
 from starlette.responses import Response
 
 from offpath.api import backlog
+from offpath.api.connections import HttpProtocol
 from offpath.testing import Ask
 from tests.batches.steps import ended, path, results, start
 from tests.harness import wait_until
@@ -78,7 +79,9 @@ async def serving():
 
     with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as sockets:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32 * 1024)
-        server = uvicorn.Server(uvicorn.Config(backlog.Backlog(app), http="httptools", lifespan="off", log_config=None))
+        server = uvicorn.Server(
+            uvicorn.Config(backlog.Backlog(app), http=HttpProtocol, lifespan="off", log_config=None)
+        )
         running = asyncio.create_task(server.serve([listener.dup()]))
         try:
             yield connect
