@@ -91,7 +91,8 @@ class Stream:
     def _add_call(self, item: Json) -> None:
         self._send_about("output_item.added", item=item | {"arguments": "", "status": "in_progress"})
         self._send_about("function_call_arguments.delta", item_id=item["id"], delta=item["arguments"])
-        self._send_about("function_call_arguments.done", item_id=item["id"], arguments=item["arguments"])
+        call = {"name": item["name"], "arguments": item["arguments"]}  # Version 2 of the SDK requires the name.
+        self._send_about("function_call_arguments.done", item_id=item["id"], **call)
         self._close(item)
 
     def _close(self, item: Json) -> None:

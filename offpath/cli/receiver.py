@@ -28,7 +28,7 @@ async def receive_webhooks(api: Client, port: int, on_webhook: Callable[[Any], N
         body = await request.read()
         for verifier in verifiers:
             with suppress(WebhookVerificationError):
-                verifier.verify(body, dict(request.headers), json_parse=False)
+                verifier.verify(body, dict(request.headers))
                 on_webhook(jsontext.loads(body))
                 return web.Response(status=204)
         say("Refused a request whose signature is missing, wrong or too old.")

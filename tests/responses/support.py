@@ -1,4 +1,3 @@
-import httpx2
 import openai
 import pytest
 
@@ -21,7 +20,7 @@ def sdk_client(url, key="none"):
         base_url=f"{url}/v1",
         api_key=key,
         webhook_secret=WEBHOOK_SECRET,
-        http_client=httpx2.Client(trust_env=False, verify=False, timeout=PATIENCE),
+        http_client=openai.DefaultHttpxClient(trust_env=False, verify=False, timeout=PATIENCE),
         _strict_response_validation=True,
     )
 
