@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 from playwright.sync_api import expect
 
@@ -42,7 +44,8 @@ def test_terminating_a_task_in_the_browser_cancels_its_call_and_the_turn_goes_on
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(f"/worker/{worker}")
         expect(page.get_by_role("heading", name=worker)).to_be_visible()
-        expect(page.get_by_text("Shut Down")).to_have_count(0)
+        if not version("flower").startswith("2.0."):  # That one cannot hide the controls that we refuse.
+            expect(page.get_by_text("Shut Down")).to_have_count(0)
         page.goto("/tasks")
         expect(page.get_by_role("row", name=call_id)).to_contain_text("tool.hold")
         page.get_by_role("link", name=call_id).click()
