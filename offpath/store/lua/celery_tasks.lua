@@ -25,6 +25,10 @@ function ops.watch_task(request)
   return call and call.watch and select(3, read(call.watch)) == request.ticket and call.watch
 end
 
+function calls.has_tasks_out(tool)
+  return redis.call('EXISTS', WATCHES .. tool) == 1
+end
+
 function calls.revoke_task(call)
   redis.call('ZADD', WATCHES .. call.name, 'XX', now, call.watch)
 end
