@@ -62,9 +62,19 @@ services:
     # A worker exits by itself once its calls have ended or timed out. Compose has no "never", so this is a year.
     stop_grace_period: 8760h
     # A worker has no port, and a stuck one exits by itself. This asks the API whether any is consuming.
+    # `store_full` says that one is: a full Redis is no fault of the workers.
     healthcheck:
       <<: *probe
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://api:8000/readyz')"]
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          from http.client import HTTPConnection
+          api = HTTPConnection('api:8000')
+          api.request('GET', '/readyz')
+          reply = api.getresponse()
+          assert reply.status == 200 or b'store_full' in reply.read()
 
   flower:
     <<: *offpath

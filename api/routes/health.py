@@ -33,7 +33,7 @@ async def readiness(request: Request) -> dict[str, object]:
     if routing.DEFAULT_GROUP in unserved:
         raise Problem(503, "no_worker", "No worker is taking from the default queue.", {"Retry-After": "1"})
     level = (await services.store.memory()).level
-    if level == "full":  # Checked last, since `offpath up` takes this answer to mean that all has started.
+    if level == "full":  # Checked last, since `offpath up` and Compose take this to mean that a worker is up.
         raise Refused("store_full")
     return {
         "status": "ready",

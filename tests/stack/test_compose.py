@@ -94,7 +94,7 @@ def test_the_services_commands_and_health_checks_make_a_working_stack(services, 
     (tmp_path / "shop.py").write_text(SHOUT)
     # All that containers would provide: ports, each other's names, mounts and programs.
     ports = {port: str(spare_port()) for port in ("6379", "8000", "5555")}
-    places = ports | {"@redis:": "@127.0.0.1:", "//api:": "//127.0.0.1:", "/data": str(tmp_path), "/tools": "."}
+    places = ports | {"@redis:": "@127.0.0.1:", "'api:": "'127.0.0.1:", "/data": str(tmp_path), "/tools": "."}
     places |= {"valkey-server": server_command(tmp_path)[0][0], "valkey-cli": "redis-cli"}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
@@ -121,10 +121,11 @@ def test_the_services_commands_and_health_checks_make_a_working_stack(services, 
             for role in roles:
                 wait_until(lambda role=role: healthy(services[role]) or not all(each.alive for each in started), role)
             assert all(each.alive for each in started), [each.log for each in started]
+            return started
 
         assert not any(map(healthy, services.values()))
         start("redis")
-        start("api", "worker", "worker", "flower")
+        _, *workers, _ = start("api", "worker", "worker", "flower")
         url = f"http://127.0.0.1:{ports['8000']}"
         shop, other, stranger = (exits.enter_context(Api(url, key)) for key in ("shop-key", "other-key", None))
         wait_until(lambda: shop.read("/readyz")["workers"] == 2)
@@ -139,3 +140,11 @@ def test_the_services_commands_and_health_checks_make_a_working_stack(services, 
         ask = ["redis-cli", "-p", ports["6379"], "config", "get", "appendfsync"]
         assert subprocess.check_output(ask, env=env_of(services["redis"])).split() == [b"appendfsync", b"always"]
         assert b"NOAUTH" in subprocess.run(ask, env=clean_env(), capture_output=True).stdout
+
+        subprocess.check_output([*ask[:4], "set", "maxmemory", "1000"], env=env_of(services["redis"]))
+        wait_until(lambda: shop.get("/readyz").json().get("code") == "store_full")
+        assert all(map(healthy, services.values())), "only a running stack can make room"
+        for worker in workers:
+            worker.kill()
+        wait_until(lambda: shop.get("/readyz").json()["code"] == "no_worker")
+        assert not healthy(services["worker"])
