@@ -23,6 +23,16 @@ MAX_MEMORY_BYTES = 32 * 1024 * 1024
 MAX_BYTES = 2 * 1024**3
 MAX_READERS = 1000
 
+_READER = "offpath.reader"
+
+
+async def sent_whole(scope: Scope) -> bool:
+    """Waits for what the route has handed over. Returns False if the connection broke before it had all gone out."""
+    reader: _Reader = scope[_READER]
+    if reader.sender:
+        await reader.sender
+    return not reader.cut_short
+
 
 class Backlog:
     """ASGI middleware. It must be the outermost, as it needs the server's own `send`."""
@@ -34,7 +44,7 @@ class Backlog:
         self._warned = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        reader = _Reader(self, send)
+        reader = scope[_READER] = _Reader(self, send)
         try:
             await self._app(scope, receive, reader.send)
             if reader.sender:
@@ -90,6 +100,7 @@ class _Piece(NamedTuple):
 class _Reader:
     def __init__(self, backlog: Backlog, send: Any) -> None:
         self.sender: asyncio.Task[None] | None = None
+        self.cut_short = False
         self._backlog = backlog
         self._send: Send = send
         self._transport: asyncio.Transport = send.__self__.transport  # ASGI has no way to drop a connection.
@@ -116,6 +127,7 @@ class _Reader:
 
     def discard(self) -> None:
         while self._pieces:
+            self.cut_short = True
             self._let_go()
         self._backlog.forget(self)
 

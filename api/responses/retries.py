@@ -1,6 +1,6 @@
 """The SDKs' own retries. They carry a count and no key, so each attempt's connection is watched to see how it ended.
 
-- lost: the client hung up or timed out before the reply began, or was sent an error that it will retry.
+- lost: the client hung up or timed out before the reply, the reply broke off, or it was an error that SDKs retry.
 - doubtful: the reply was sent, but the client then hung up as one does that never got it.
 - answered: anything else. No retry may join it.
 """
@@ -18,6 +18,7 @@ from offpath.ids import fingerprint
 from offpath.store import StoreUnavailable
 from offpath.store.attempts import Attempts, Ending, Outcome, StoredAttempt
 
+from ..backlog import sent_whole
 from ..connections import call_on_hang_up
 from ..problems import Problem
 
@@ -37,17 +38,21 @@ def retry_count(request: Request) -> int | None:
 
 async def watch_reply(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
     """Run `app`, and tell the attempt that it may begin how its reply goes."""
+    arrived = False
 
     async def send_and_note(message: Message) -> None:
+        nonlocal arrived
         if message["type"] == "http.response.start" and _ATTEMPT in scope:
             scope[_ATTEMPT].reply_begins(message["status"])
+        arrived = arrived or message.get("more_body", False)  # No SDK retries a stream that has begun.
         await send(message)
 
     try:
         await app(scope, receive, send_and_note)
+        arrived = arrived or await sent_whole(scope)
     finally:
         if _ATTEMPT in scope:
-            scope[_ATTEMPT].reply_ends()
+            scope[_ATTEMPT].reply_ends(arrived)
 
 
 def _client_timeout(request: Request) -> float | None:
@@ -152,8 +157,8 @@ class Attempt:
         if status >= 500 or status == 429:
             self._end("lost")
 
-    def reply_ends(self) -> None:
-        self._end("lost" if self._replied_at is None else "answered")
+    def reply_ends(self, arrived: bool) -> None:
+        self._end("answered" if arrived else "lost")
 
     def _on_give_up(self) -> None:
         now = self._loop.time()

@@ -2,6 +2,8 @@ import asyncio
 import threading
 from contextlib import suppress
 
+from offpath.api.responses.retries import PROMPT_SECONDS
+
 BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
@@ -11,6 +13,7 @@ class Relay:
     swallow: the connection breaks before the API has the request.
     cut:     it breaks in place of the reply.
     502:     the same, but the client is sent an error.
+    dawdle:  it breaks some time after the reply's first bytes.
     stall:   the reply never comes.
     mute:    the same, and the API never hears that the client has left.
     """
@@ -34,8 +37,11 @@ class Relay:
         async def pass_replies():
             with suppress(OSError):
                 while (data := await from_api.read(65536)) and fault not in ("cut", "502"):
-                    if not fault:
+                    if fault in (None, "dawdle"):
                         client.write(data)
+                    if fault == "dawdle":
+                        await asyncio.sleep(PROMPT_SECONDS + 0.5)
+                        break
                 if fault == "502":
                     client.write(BAD_GATEWAY)
             client.close()

@@ -56,6 +56,13 @@ def test_a_retry_joins_the_turn_whose_reply_was_lost(cluster, name, mode, faults
     assert cluster.ledger(name) == ["start", "end"]
 
 
+def test_a_retry_joins_the_turn_whose_long_reply_broke_off(cluster):
+    message, _ = cluster.script(Say(text := "x" * 8_000_000), Say("Twice."))
+    with relay_to(cluster, "dawdle") as relay, patient(relay) as client:
+        response = answer(client, input=message)
+    assert relay.posts == 2 and len(response.output_text) == len(text)
+
+
 @pytest.mark.parametrize("fault", [None, "mute"])
 def test_retries_after_timeouts_join_a_slow_turn(cluster, pool, hold, fault):
     message, _ = cluster.script(Say("Slow.", hold=hold))
