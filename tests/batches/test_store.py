@@ -9,8 +9,14 @@ import pytest
 from offpath.ids import new_id
 from offpath.store import Refused
 from offpath.store.batches import Row
+from offpath.store.calls import Calls
 
 from .bench import ENDINGS, ERROR, QUEUE, STATUSES, rows
+
+GIVEN_BACK = {
+    "declined": {"status": "declined", "queue": QUEUE},
+    "needs_approval": {"status": "needs_approval", "arguments": b"{}", "approver": "operator", "delay": 60_000},
+}
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -66,9 +72,17 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
                 running += claims
             elif roll < 0.7 and running:
                 claim = running.pop(chance.randrange(len(running)))
-                status = chance.choice(["succeeded", "succeeded", "failed", "retry", "deferred", "died"])
+                # An approved call is not asked about again, and a second refusal would be delayed.
+                given_back = [] if claim.get("approved_by") or claim["declined"] else GIVEN_BACK
+                status = chance.choice(["succeeded", "succeeded", "failed", "retry", "deferred", "died", *given_back])
+                watch = chance.random() < 0.2 and await Calls(bench.store.channel).watch_task("w", claim["ticket"])
                 for _ in range(chance.randint(1, 2)):
-                    if status == "died":
+                    if watch:
+                        outcome = GIVEN_BACK.get(status, {"status": "succeeded", "result": b"1"})
+                        await Calls(bench.store.channel).end_task(claim["name"], watch, outcome)
+                    elif status in GIVEN_BACK:
+                        await bench.store.work.finish("w", claim["ticket"], GIVEN_BACK[status], {}, 0)
+                    elif status == "died":
                         await bench.store.work.abandon("w", claim["ticket"], "stopped")
                     else:
                         await bench.finish(claim, status, 60_000 if status == "deferred" else 0)

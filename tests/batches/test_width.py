@@ -151,6 +151,29 @@ def test_large_results_stop_short_of_filling_redis_at_any_width(drive, size, bat
     drive(scenario)
 
 
+def test_rows_approved_in_bulk_stop_short_of_filling_redis_too(drive):
+    async def scenario(bench):
+        bench.raw.config_set("maxmemory", 30 * MB)
+        batch_id = await bench.start([TO_APPROVE] * 60)
+        await bench.claim_all()
+        await bench.approve_all(batch_id)
+
+        async def run_until_it_stops():
+            while (batch := await bench.read(batch_id))["status"] == "running":
+                for claim in await bench.claim_all():
+                    await bench.finish(claim, result=b"1" * MB)
+            return batch
+
+        assert (await run_until_it_stops())["pause_reason"] == "store_full"
+        assert bench.raw.info("memory")["used_memory"] < 35 * MB
+        bench.raw.config_set("maxmemory", 0)
+        await asyncio.sleep(0.11)  # The store trusts its last reading for 100 ms.
+        await bench.batches.control("a", batch_id, "resume")
+        assert (await run_until_it_stops())["counts"]["succeeded"] == 60
+
+    drive(scenario)
+
+
 def test_batches_share_the_room_for_results(drive):
     async def scenario(bench):
         bench.raw.config_set("maxmemory", 60 * MB)

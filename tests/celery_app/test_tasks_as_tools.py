@@ -114,6 +114,16 @@ def test_approval_grounding_and_batches_work_as_for_any_tool(stack, name):
     assert [row["result"]["year"] for row in rows] == list(range(2000, 2100))
 
 
+def test_a_batch_of_tasks_is_held_by_its_width_and_not_by_threads(stack, name):
+    path = f"/v1/batches/{send_batch(stack, 'wait', [{'gate': name}] * 40)['id']}"
+    try:
+        batch = wait_until(lambda: (batch := stack.api.read(path))["counts"]["running"] >= 32 and batch)
+        assert (batch["counts"]["running"], batch["limited_by"]) == (32, "concurrency")
+    finally:
+        stack.open_gate(name)
+    assert {row["result"] for row in batch_results(stack, batch)} == {name}
+
+
 def test_a_task_whose_conversation_is_deleted_gives_its_slot_back_when_it_ends(stack, name):
     turn = started(stack, "wait_alone", name)
 

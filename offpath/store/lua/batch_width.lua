@@ -87,6 +87,8 @@ function batches.fill_places(batch)
       return
     elseif not batches.may_spend() then
       return timers.set('tend', batch.id, now)
+    elseif intake.room_for_batches() <= 0 then
+      return batches.pause(batch, 'store_full')
     elseif not batches.has_room_for_result(batch) then
       return timers.set('tend', batch.id, now + MEMORY_RETRY)
     else
@@ -130,9 +132,10 @@ function batches.limited_by(batch, per_second)
   local width, running = batches.width(batch, next_call.name), batch.counts.running
   local is_full = batches.in_flight(batch) >= width
   local wanted = is_full and running >= width * NEARLY_ALL and width or running
+  local slots = calls.has_tasks_out(next_call.name) and math.huge or slots_for(next_call.queue) -- A task holds none.
   if newest.work == 'gated' or (tool_concurrency(next_call.name) or math.huge) <= wanted then
     return 'tool_limit'
-  elseif slots_for(next_call.queue) <= wanted or (newest.work == 'ready' and now - newest.created > LONG_IN_QUEUE) then
+  elseif slots <= wanted or (newest.work == 'ready' and now - newest.created > LONG_IN_QUEUE) then
     return 'workers'
   elseif not batches.has_room_for_result(batch) then
     return 'store_memory'
