@@ -58,6 +58,18 @@ def test_only_a_long_wait_gives_up_a_place(drive, status, delay, further):
     drive(scenario)
 
 
+def test_a_call_that_a_worker_gives_back_leaves_its_place_to_another(drive):
+    async def scenario(bench):
+        await bench.start(rows(10), concurrency=1)
+        await bench.finish(*await bench.claim_all(), "declined")
+        [other] = await bench.claim(10)
+        assert other["declined"] == 0
+        bench.raw.zadd("offpath:timers", dict.fromkeys(bench.raw.zrange("offpath:timers", 0, -1), 0))
+        assert await bench.claim_all() == []
+
+    drive(scenario)
+
+
 def test_retries_that_come_due_together_wait_for_places_and_go_before_new_rows(drive):
     async def scenario(bench):
         batch_id = await bench.start(rows(100), concurrency=3)

@@ -1,7 +1,7 @@
 -- A batch's width: how many of its calls may be in flight, which is running or about to.
 --
--- A call gives up its place while it waits for an approval, a deferred result or a distant retry. To run after that it
--- needs a place again, and gets one before any new row does.
+-- A call gives up its place while it waits for an approval, a deferred result, a distant retry or a worker that can run
+-- it. To run after that it needs a place again, and gets one before any new row does.
 
 local keys = batches.key
 local DEFAULT_WIDTH = 32
@@ -49,7 +49,7 @@ end
 
 function batches.note_delay(batch, call)
   local due = batches.due(batch, call)
-  if due > now + SHORT_DELAY then
+  if call.declined or due > now + SHORT_DELAY then
     batches.wait_for_place(batch, call, due)
   end
 end
