@@ -71,6 +71,7 @@ local function put_away(batch, call)
   if may_be_heard_of(call) and not batch.deleting then
     redis.call('ZADD', keys.lingering .. batch.id, now + LINGER, call.id)
     timers.set('linger', batch.id, now + LINGER)
+    intake.note_written(records.size(call, 'result')) -- The record keeps its copy.
   else
     records.delete(call)
   end
