@@ -58,6 +58,18 @@ def test_only_a_long_wait_gives_up_a_place(drive, status, delay, further):
     drive(scenario)
 
 
+def test_a_call_that_a_worker_gives_back_leaves_its_place_to_another(drive):
+    async def scenario(bench):
+        await bench.start(rows(10), concurrency=1)
+        await bench.finish(*await bench.claim_all(), "declined")
+        [other] = await bench.claim(10)
+        assert other["declined"] == 0
+        bench.raw.zadd("offpath:timers", dict.fromkeys(bench.raw.zrange("offpath:timers", 0, -1), 0))
+        assert await bench.claim_all() == []
+
+    drive(scenario)
+
+
 def test_retries_that_come_due_together_wait_for_places_and_go_before_new_rows(drive):
     async def scenario(bench):
         batch_id = await bench.start(rows(100), concurrency=3)
@@ -147,6 +159,29 @@ def test_large_results_stop_short_of_filling_redis_at_any_width(drive, size, bat
                 assert bench.raw.info("memory")["used_memory"] < 70 * MB
         assert (await bench.read(ids[0]))["pause_reason"] == "store_full"
         assert (done - small_first) * size > 20 * MB
+
+    drive(scenario)
+
+
+def test_rows_approved_in_bulk_stop_short_of_filling_redis_too(drive):
+    async def scenario(bench):
+        bench.raw.config_set("maxmemory", 30 * MB)
+        batch_id = await bench.start([TO_APPROVE] * 60)
+        await bench.claim_all()
+        await bench.approve_all(batch_id)
+
+        async def run_until_it_stops():
+            while (batch := await bench.read(batch_id))["status"] == "running":
+                for claim in await bench.claim_all():
+                    await bench.finish(claim, result=b"1" * MB)
+            return batch
+
+        assert (await run_until_it_stops())["pause_reason"] == "store_full"
+        assert bench.raw.info("memory")["used_memory"] < 35 * MB
+        bench.raw.config_set("maxmemory", 0)
+        await asyncio.sleep(0.11)  # The store trusts its last reading for 100 ms.
+        await bench.batches.control("a", batch_id, "resume")
+        assert (await run_until_it_stops())["counts"]["succeeded"] == 60
 
     drive(scenario)
 
