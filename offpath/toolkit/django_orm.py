@@ -17,9 +17,13 @@ def set_up() -> None:
     if not (os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django")):
         return
     import django
+    from django.conf import settings
 
     root, ours = logging.getLogger(), logging.getLogger("offpath")
     handlers = list(root.handlers)
+    for database in settings.DATABASES.values():
+        if database.get("OPTIONS", {}).get("pool"):
+            database["CONN_HEALTH_CHECKS"] = True  # Or the pool hands out connections that the server has dropped.
     django.setup()
     # The project's LOGGING must neither silence Offpath nor print the exception messages that its own format omits.
     if handlers and root.handlers != handlers:

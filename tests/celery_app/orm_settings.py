@@ -9,8 +9,8 @@ DATABASES = {
         "HOST": os.environ["TEST_POSTGRES"],
         "USER": "shop",
         "NAME": "postgres",
-        "CONN_MAX_AGE": None if os.environ["TEST_PERSISTENT"] else 0,
-        "OPTIONS": {"application_name": "tools"},
+        "CONN_MAX_AGE": None if os.environ["TEST_CONNECTIONS"] == "persistent" else 0,
+        "OPTIONS": {"application_name": "tools", "pool": os.environ["TEST_CONNECTIONS"] == "pooled"},
     }
 }
 LOGGING = {

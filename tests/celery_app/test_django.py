@@ -27,12 +27,12 @@ def database():
 
 
 @contextmanager
-def project(folder, database, tools="orm_tools.py", persistent=True):
+def project(folder, database, tools="orm_tools.py", kind="persistent"):
     env = {
         "DJANGO_SETTINGS_MODULE": "orm_settings",
         "PYTHONPATH": str(HERE),
         "TEST_POSTGRES": database.info.host,
-        "TEST_PERSISTENT": "yes" if persistent else "",
+        "TEST_CONNECTIONS": kind,
     }
     with Cluster(folder, [HERE / tools], env=env) as cluster:
         yield cluster
@@ -47,11 +47,9 @@ def read_in_chat(stack, **fields):
     return lambda: [call["result"] for call in stack.api.ended(turn)["calls"]]
 
 
-@pytest.mark.parametrize(("tool", "persistent"), [("read", False), ("read_async", True)])
-def test_a_default_batch_beside_chat_succeeds_in_full_and_gives_its_connections_back(
-    tmp_path, database, tool, persistent
-):
-    with project(tmp_path, database, persistent=persistent) as stack:
+@pytest.mark.parametrize(("tool", "kind"), [("read", "brief"), ("read_async", "persistent")])
+def test_a_default_batch_beside_chat_succeeds_in_full_and_gives_its_connections_back(tmp_path, database, tool, kind):
+    with project(tmp_path, database, kind=kind) as stack:
         batch = send_batch(stack, tool, [{"row": row} for row in range(ROWS)])
         for _ in range(3):
             assert read_in_chat(stack, vars={"hooks": True})() == [*range(10)] * 2
@@ -60,10 +58,11 @@ def test_a_default_batch_beside_chat_succeeds_in_full_and_gives_its_connections_
         wait_until(lambda: connections(database) == 0, "the connections to close")
 
 
-def test_connections_that_the_server_has_dropped_fail_no_later_call(tmp_path, database):
-    with project(tmp_path, database) as stack:
+@pytest.mark.parametrize(("kind", "enough"), [("persistent", 20), ("pooled", 4)])
+def test_connections_that_the_server_has_dropped_fail_no_later_call(tmp_path, database, kind, enough):
+    with project(tmp_path, database, kind=kind) as stack:
         dropped = 0
-        while dropped < 20:
+        while dropped < enough:
             assert read_in_chat(stack, vars={"hooks": True})() == [*range(10)] * 2
             dropped += len(database.execute(f"SELECT pg_terminate_backend(pid, 5000) {OURS}").fetchall())
 
