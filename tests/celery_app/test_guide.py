@@ -18,13 +18,7 @@ from .support import kombu_url, start_their_worker
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs/django.md").read_text()
-POST_AS_CUSTOMER = """
-from django.contrib.auth.models import User
-from django.test import Client
-client = Client(HTTP_HOST="localhost")
-client.force_login(User.objects.get())
-print(client.post("/chat", {"message": %r}).json()["self"])
-"""
+POST_AS_CUSTOMER = re.search(r"manage.py shell -v0 -c '(.*?)'", GUIDE, re.DOTALL)[1]
 
 
 def test_the_shop_gains_an_assistant_by_following_the_guide(tmp_path):
@@ -49,7 +43,9 @@ def test_the_shop_gains_an_assistant_by_following_the_guide(tmp_path):
 
         calls = [("send_invoice", {"order_id": 2}), *[("cancel_order", {"order_id": n}) for n in (1, 2, 3)]]
         message, _ = stack.script(Ask(*calls), Say("Done."))
-        link = run("manage.py", "shell", "-v0", "-c", POST_AS_CUSTOMER % message).strip()
+        link = run(
+            "manage.py", "shell", "-v0", "-c", POST_AS_CUSTOMER.replace('"Cancel my samovar"', repr(message))
+        ).strip()
         turn = stack.api.calls_reach(stack.api.read(link), "succeeded", "succeeded", "needs_approval", "rejected")
         stack.api.post(f"/v1/calls/{turn['calls'][2]['id']}/approve")
 
