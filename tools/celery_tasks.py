@@ -1,16 +1,16 @@
 """An existing Celery task as a tool. It goes through its own app, to workers that know nothing of Offpath."""
 
-import datetime
+import inspect
 from collections.abc import Sequence
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
-from celery import exceptions, states
+from celery import Task, exceptions, states
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
-from kombu.exceptions import OperationalError
-from pydantic import TypeAdapter
+from kombu import serialization
+from kombu.exceptions import EncodeError, OperationalError, SerializationError, SerializerNotInstalled
+from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from offpath.toolkit import Context, Outcome, Retry, ToolError
@@ -19,8 +19,9 @@ from offpath.toolkit.options import Options
 from offpath.toolkit.outcome import Ended, failure, internal_failure, log, returned, unanswered
 from offpath.toolkit.text import message_of
 
-_KOMBU_KEEPS = (datetime.date, datetime.time, Decimal, UUID, bytes)  # Its JSON gives these back as they were.
 _CUT_SHORT = (exceptions.WorkerLostError, exceptions.TimeLimitExceeded, exceptions.TaskRevokedError)
+# Faults of one stored result, as opposed to those of the backend.
+_UNREADABLE = (ValueError, KeyError, TypeError, SerializationError, SerializerNotInstalled, exceptions.SecurityError)
 _as_python = TypeAdapter[Any](Any).dump_python
 
 
@@ -30,6 +31,8 @@ class CeleryTool(FunctionTool):
     def __init__(self, task: Any, options: Options, origin: str, max_result_bytes: int) -> None:
         if options.retries or options.isolate:
             raise ValueError("a Celery task takes no `retries` or `isolate`: its own options and workers decide those")
+        if not options.description and inspect.getdoc(task.run) == inspect.getdoc(Task.run):
+            raise ValueError("it has no description; give its `run` a docstring that tells the model what it does")
         name = options.name or task.__name__
         # Whatever it is declared to be, Offpath sends it once.
         super().__init__(task.run, options.model_copy(update={"name": name, "idempotent": False}), origin)
@@ -38,17 +41,22 @@ class CeleryTool(FunctionTool):
         _check_results_come_back(task)
         self._task = task
         self._max_result_bytes = max_result_bytes
+        self._defaults = {name: parameter.default for name, parameter in inspect.signature(task.run).parameters.items()}
+        self._expires = min(self.timeout, task.expires) if isinstance(task.expires, int | float) else self.timeout
+        self._revokes_fail = False
 
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
         """Sends the task under the call's id. `poll` gives its result."""
         app = self._task.app
-        arguments = validated if self._task.serializer == "pickle" else _portable(_as_python(validated))
+        # The task fills in its own defaults, which may not survive the serializer.
+        given = {name: value for name, value in validated.items() if value != self._defaults[name]}
+        arguments = _portable(given, self._task.serializer)
         known = ("tenant", "vars", "turn_id", "conversation_id", "batch_id")
         options = {
             "task_id": ctx.call_id,
             "headers": {"offpath": {name: getattr(ctx, name) for name in known}},
             "kwargsrepr": "{…}",  # Flower and the workers' logs show this.
-            "expires": self.timeout,  # A revoke reaches only the workers that are up.
+            "expires": self._expires,  # A revoke reaches only the workers that are up.
             "retry": False,  # Publishing again could send it twice.
             "add_to_parent": False,
         }
@@ -71,21 +79,40 @@ class CeleryTool(FunctionTool):
         backend, ended = self._task.backend, {}
         try:
             for call_id in call_ids:
-                meta = backend.get_task_meta(call_id, cache=False)
+                try:
+                    meta = backend.get_task_meta(call_id, cache=False)
+                except _UNREADABLE as error:
+                    ended[call_id] = unanswered(f"Its result could not be read. {_described(error)}")
+                    continue
                 if meta["status"] in states.READY_STATES:
                     ended[call_id] = self._outcome(meta["status"], meta["result"])
         finally:
             if unwanted := [call_id for call_id in to_revoke if call_id not in ended]:
-                self._task.app.control.revoke(unwanted)
+                self._revoke(unwanted)
         return ended
+
+    def _revoke(self, call_ids: list[str]) -> None:
+        """Never holds up the other calls' results."""
+        try:
+            with self._task.app.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)  # Celery would wait for the broker to come back.
+                self._task.app.control.revoke(call_ids, connection=connection)
+            self._revokes_fail = False
+        except Exception as error:
+            if not self._revokes_fail:
+                log.warning("Revoking %s raised %s, so a cancelled task may still run", self.name, type(error).__name__)
+            self._revokes_fail = True
 
     def _outcome(self, state: str, value: Any) -> Outcome:
         if state == states.SUCCESS:
             return returned(value, self._max_result_bytes)
         if isinstance(value, ToolError):
             return failure("tool_error", message_of(value) or "The tool failed.")
-        described = f"{type(value).__name__}: {message_of(value)}".removesuffix(": ")
-        return unanswered(described) if isinstance(value, _CUT_SHORT) else internal_failure(described)
+        return (unanswered if isinstance(value, _CUT_SHORT) else internal_failure)(_described(value))
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
 
 
 def _check_results_come_back(task: Any) -> None:
@@ -99,9 +126,17 @@ def _check_results_come_back(task: Any) -> None:
         raise ValueError("the task ignores its result; declare it with ignore_result=False")
 
 
-def _portable(value: Any) -> Any:
+def _portable(value: Any, serializer: str) -> Any:
+    """What the serializer takes stays as it is. The rest goes in the form that Pydantic would read it from."""
+    with suppress(EncodeError):
+        serialization.dumps(value, serializer)
+        return value
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        return _portable(value.get_secret_value(), serializer)
+    if not isinstance(value, dict | list):
+        value = _as_python(value, by_alias=True, exclude_unset=True, round_trip=True)
     if isinstance(value, dict):
-        return {to_jsonable_python(key): _portable(item) for key, item in value.items()}
+        return {to_jsonable_python(key): _portable(item, serializer) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_portable(item) for item in value]
-    return value if isinstance(value, _KOMBU_KEEPS) else to_jsonable_python(value)
+        return [_portable(item, serializer) for item in value]
+    return to_jsonable_python(value)

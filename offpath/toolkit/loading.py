@@ -15,7 +15,7 @@ from offpath.errors import SetupError
 from offpath.toolkit import django_orm
 from offpath.toolkit.around import is_async_hook
 from offpath.toolkit.functions import FunctionTool
-from offpath.toolkit.marks import Mark, MarkedTask, mark_of, place_of
+from offpath.toolkit.marks import Mark, MarkedTask, mark_of, place_of, tool_inside_task
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.text import message_of
 from offpath.toolkit.toolbox import Toolbox
@@ -34,7 +34,11 @@ def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = Non
         if spec.endswith(".json"):
             importlib.import_module("offpath.tools.http_source").load(Path(spec), toolbox, settings)
             continue
-        marked = [(value, mark) for value in list(vars(_import(spec)).values()) if (mark := mark_of(value))]
+        values = list(vars(_import(spec)).values())
+        marked = [(value, mark) for value in values if (mark := mark_of(value))]
+        for hidden in filter(None, map(tool_inside_task, values)):
+            if (place := place_of(hidden)) not in [place_of(function) for function, _ in marked]:
+                raise SetupError(f"@tool {hidden.__name__} ({place}): put @tool above Celery's decorator")
         if not marked:
             raise SetupError(f"{spec} defines no tools. Put @tool on a function there, or import one by name.")
         for function, mark in marked:

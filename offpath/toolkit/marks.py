@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 from offpath.errors import SetupError
@@ -88,6 +89,14 @@ def mark_of(value: object) -> Mark | None:
     # Statically, since a module may hold lazy proxies that act on any attribute access.
     mark: Mark | None = inspect.getattr_static(value, _ATTRIBUTE, None)
     return mark
+
+
+def tool_inside_task(value: object) -> Callable[..., Any] | None:
+    """The function, if Celery's decorator went above `@tool` and so hid the mark."""
+    with suppress(Exception):  # A lazy proxy may stand for anything, or for nothing yet.
+        if is_celery_task(value) and not mark_of(value) and hasattr(run := cast(Any, value).run, _ATTRIBUTE):
+            return cast(Callable[..., Any], run)
+    return None
 
 
 def place_of(function: Callable[..., Any]) -> str:

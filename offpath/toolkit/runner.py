@@ -14,7 +14,7 @@ from offpath.toolkit.around import RunAcross, Wait, enter_hooks
 from offpath.toolkit.context import Context
 from offpath.toolkit.greenlets import run_in_greenlet, wait_in_greenlet
 from offpath.toolkit.lifespans import open_lifespans
-from offpath.toolkit.outcome import Outcome, failure, raised, returned
+from offpath.toolkit.outcome import Ended, Outcome, failure, raised, returned
 from offpath.toolkit.signals import Defer
 from offpath.toolkit.threads import OwnThread, Threads
 from offpath.toolkit.tool import Tool
@@ -99,7 +99,7 @@ class Runner:
                     if inspect.isawaitable(value):  # A plain `def` may wrap a coroutine function.
                         value = wait(value)
                     return Ending(returned(value, self._max_result_bytes))
-                except Defer as error:  # No failure, so a hook's transaction commits.
+                except (Defer, Ended) as error:  # A deferral or a sent task is no failure, so a hook commits.
                     return Ending(raised(tool.name, error))
                 except BaseException as error:
                     failures.append(error)  # It stands even if a hook swallows it.

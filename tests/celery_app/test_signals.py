@@ -39,6 +39,7 @@ def test_signals_and_current_task_show_each_calls_own_outcome(stack, tool):
         [("task_postrun", "IGNORED")],
         [("task_success", last), ("task_postrun", "SUCCESS")],
     ]
+    assert "signal handler raised ValueError" in stack.logs
     assert "s3cret" not in stack.logs
 
 

@@ -4,13 +4,14 @@ from contextlib import nullcontext
 import pytest
 
 from offpath.stack.ports import free_port
+from offpath.stack.redis_server import server_command
 from tests.chaos.checker import held_slots
 from tests.faults.support import outcomes, send_calls
 from tests.harness import wait_until
 from tests.processes.support import batch_results, run_call, send_batch
 
 from .servers import needs_rabbitmq, rabbitmq
-from .support import beside_their_app, start_their_worker
+from .support import beside_their_app, kombu_url, start_their_worker
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,38 @@ def test_the_tasks_own_retries_apply_and_its_failure_comes_back(stack, name):
     assert outcomes(turn) == [("failed", 1), ("interrupted", 1)]
     assert turn["calls"][0]["error"] == {"code": "tool_exception", "message": "ConnectionError: s3cret"}
     assert "s3cret" not in turn["answer"] + stack.workers[0].log
+
+
+def test_arguments_arrive_as_if_the_app_had_sent_them(stack):
+    call = run_call(stack, "update_card", {"card": {"cardHolder": "Ada", "pin": "1234"}})
+
+    assert call["result"] == ["Ada", "1234", ["holder", "pin"], "SLOW"]
+
+
+def test_a_tasks_own_shorter_expiry_stands(stack):
+    assert "TaskRevokedError" in str(run_call(stack, "perishable")["error"])
+
+
+def test_a_result_that_cannot_be_read_ends_its_call_at_once(stack):
+    call = run_call(stack, "fail_by_hand")
+
+    assert (call["status"], call["error"]["code"]) == ("interrupted", "tool_unanswered")
+
+
+def test_results_come_back_while_a_revoke_cannot_reach_the_broker(tmp_path):
+    (apart := tmp_path / "broker").mkdir()
+    with beside_their_app(tmp_path, kombu_url(apart, 0)) as stack:
+        broker = stack.spawn("broker", server_command(apart)[0])
+        start_their_worker(stack)
+        kept, cancelled = started(stack, "wait", "kept"), started(stack, "wait", "cancelled")
+        broker.kill()
+        stack.api.post(f"/v1/turns/{cancelled['id']}/cancel")
+        wait_until(lambda: "Revoking wait raised" in stack.logs)
+
+        stack.open_gate("kept")
+
+        assert outcomes(stack.api.ended(kept)) == [("succeeded", 1)]
+        stack.open_gate("cancelled")
 
 
 def test_waiting_holds_no_slot_but_counts_against_the_tools_concurrency(stack, name):

@@ -1,17 +1,20 @@
 """A user's Celery app, which knows nothing of Offpath."""
 
 import datetime
+import enum
 import os
 import time
 from decimal import Decimal
 from pathlib import Path
 
-from celery import Celery, shared_task
+from celery import Celery, exceptions, shared_task
+from pydantic import BaseModel, Field, SecretStr
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
 
 app = Celery("theirs", broker=os.environ["THEIR_BROKER"], backend=os.environ["THEIR_BACKEND"])
 app.conf.task_routes = {"their_app.quote": {"queue": "pricing"}}
+app.conf.task_inherit_parent_priority = True  # So `delay()` reads the request of the call that it is in.
 
 
 def note(name, text):
@@ -64,3 +67,31 @@ def flaky(self, name: str, failures: int) -> int:
 def die() -> None:
     """Take the pool's process down."""
     os._exit(1)
+
+
+class Speed(enum.Enum):
+    SLOW = 1
+
+
+class Card(BaseModel):
+    holder: str = Field(alias="cardHolder")
+    pin: SecretStr
+    limit: int | None = None
+
+
+@app.task(pydantic=True)
+def update_card(card: Card, speed: Speed = Speed.SLOW) -> list:
+    """Change what is given, and leave the rest."""
+    return [card.holder, card.pin.get_secret_value(), sorted(card.model_fields_set), speed.name]
+
+
+@app.task(bind=True)
+def fail_by_hand(self) -> None:
+    """Store a failure that Celery cannot read back."""
+    self.update_state(state="FAILURE", meta={"reason": "s3cret"})
+    raise exceptions.Ignore
+
+
+@app.task(expires=0.000001)
+def perishable() -> None:
+    """Go stale before any worker can start it."""

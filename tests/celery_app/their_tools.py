@@ -18,6 +18,9 @@ wait_alone = tool(their_app.wait, name="wait_alone", concurrency=1)
 wait_if_approved = tool(their_app.wait, name="wait_if_approved", approval=True)
 flaky = tool(their_app.flaky)
 die = tool(their_app.die)
+update_card = tool(their_app.update_card)
+fail_by_hand = tool(their_app.fail_by_hand)
+perishable = tool(their_app.perishable)
 
 
 @tool
@@ -72,6 +75,11 @@ listen("task_success", lambda details: details["result"])
 listen("task_failure", lambda details: type(details["exception"]).__name__)
 listen("task_retry", lambda details: type(details["reason"].exc).__name__)
 listen("task_postrun", lambda details: details["state"])
+
+
+@signals.task_retry.connect
+def faulty_handler(**_):
+    raise ValueError("s3" + "cret")  # The log shows this line.
 
 
 @signals.worker_process_init.connect

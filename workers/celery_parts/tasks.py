@@ -11,7 +11,7 @@ from celery.app import trace
 
 from offpath import jsontext
 from offpath.toolkit import Context, ToolError
-from offpath.toolkit.outcome import sole_cause
+from offpath.toolkit.outcome import log_fault, sole_cause
 from offpath.toolkit.runner import STOPPED, Attempt, Ending
 
 
@@ -23,6 +23,7 @@ class CallTasks:
         self._app.backend_cls = "disabled"
         self._tracers: dict[str, Callable[..., object]] = {}
         logging.getLogger("celery.app.trace").disabled = True  # It logs results and exceptions' messages.
+        logging.getLogger("celery.utils.dispatch.signal").addFilter(_log_without_message)
 
     @contextmanager
     def worker_process(self) -> Iterator[None]:
@@ -41,6 +42,7 @@ class CallTasks:
             return _as_celery_sees(endings[0], timed_out())
 
         request = {"id": ctx.call_id, "hostname": self._hostname, "retries": ctx.attempt - 1, "offpath_body": body}
+        request["delivery_info"] = {}  # A task that the tool sends may look for a priority there.
         (self._tracers.get(name) or self._build(name))(ctx.call_id, (ctx.call_id,), {}, request)
         return endings[0]
 
@@ -50,6 +52,13 @@ class CallTasks:
         # Looked up now, since Sentry replaces it.
         self._tracers[name] = trace.build_tracer(task.name, task, self._app.loader, self._hostname, app=self._app)
         return self._tracers[name]
+
+
+def _log_without_message(record: logging.LogRecord) -> bool:
+    """Celery quotes what a signal's handler raised, and handlers are given results."""
+    if error := record.exc_info and record.exc_info[1]:
+        log_fault("A Celery signal handler", error)
+    return not error
 
 
 def _run_body(task: Any, call_id: str) -> object:
