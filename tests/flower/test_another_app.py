@@ -17,6 +17,7 @@ from tests.chaos.checker import celery_event_text
 from tests.harness import Cluster, wait_until
 from tests.harness.cluster import TOOLS
 from tests.harness.waiting import PATIENCE
+from tests.processes.support import run_call
 
 from .conftest import Flower
 
@@ -117,3 +118,7 @@ def test_their_variables_do_not_mislead_the_celery_command_flower_or_a_worker(st
     assert celery("inspect", "registered") == {name: ["offpath.call", "offpath.delivery", "offpath.step"]}
     celery("control", "shutdown")
     assert worker.wait() == 0
+
+
+def test_their_variables_do_not_mislead_a_tool_process(start_cluster, their_variables):
+    assert run_call(start_cluster(env=their_variables), "add", {"a": 1, "b": 2})["result"] == 3

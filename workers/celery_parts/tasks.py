@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from os import getpid
 from typing import Any
 
-from celery import Celery, exceptions, signals
+from celery import exceptions, signals
 from celery.app import trace
 
 from offpath import jsontext
@@ -14,13 +14,13 @@ from offpath.toolkit import Context, ToolError
 from offpath.toolkit.outcome import log_fault, sole_cause
 from offpath.toolkit.runner import STOPPED, Attempt, Ending
 
+from .own_app import OwnApp
+
 
 class CallTasks:
     def __init__(self, hostname: str) -> None:
         self._hostname = hostname
-        # It sends nothing, so nothing that the tools' own app or environment configures may reach it.
-        self._app = Celery("offpath", set_as_current=False, fixups=[], loader="app")
-        self._app.backend_cls = "disabled"
+        self._app = OwnApp()
         self._tracers: dict[str, Callable[..., object]] = {}
         logging.getLogger("celery.app.trace").disabled = True  # It logs results and exceptions' messages.
         logging.getLogger("celery.utils.dispatch.signal").addFilter(_log_without_message)
