@@ -35,7 +35,8 @@ async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
         return {"status": "declined", "queue": queue}
     if claim["idempotent"] and not tool.idempotent:
         claim["idempotent"] = False
-        await worker.calls.mark_not_idempotent(claim["ticket"])
+        if not claim["repeat"]:  # A repeat is refused, and must still show as one if it is given back first.
+            await worker.calls.mark_not_idempotent(claim["ticket"])
     return await (_send_task if tool.runs_elsewhere else _attempt)(worker, job, tool, group)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from offpath import ToolError, before_call, tool
+from offpath import ToolError, before_call, lifespan, tool
 
 NEW = os.environ.get("RELEASE") == "new"
 FOLDER = Path(os.environ["TEST_FOLDER"])
@@ -20,6 +20,13 @@ async def wait_at(gate):
     note(gate, "start")
     while not (FOLDER / f"gate-{gate}").exists():
         await asyncio.sleep(0.01)
+
+
+@lifespan
+def pool():
+    if (FOLDER / "gate-database-down").exists():
+        raise ConnectionError("refused")
+    yield
 
 
 @tool(approval=NEW, queue="calls")

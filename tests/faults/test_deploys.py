@@ -59,6 +59,22 @@ def test_a_call_starts_once_if_either_release_says_that_it_is_not_idempotent(old
     assert old.ledger("charge") == ["start"]
 
 
+def test_a_call_that_is_no_longer_idempotent_is_not_repeated_after_a_worker_has_given_it_back(old):
+    first = old.add_worker("--queues", "calls")
+    batch = send_batch(old, "charge", [{"gate": "charge"}])
+    wait_until(lambda: old.ledger("charge"))
+    new = old.add_worker("--queues", "calls", env=NEW)
+    old.open_gate("database-down")
+
+    first.kill()
+    wait_until(lambda: "@lifespan pool failed" in new.log)
+    old.open_gate("charge")
+    (old.folder / "gate-database-down").unlink()
+
+    assert [row["status"] for row in batch_results(old, batch)] == ["interrupted"]
+    assert old.ledger("charge") == ["start"]
+
+
 def test_what_was_approved_is_what_runs(old):
     api = old.api
     turn = send_calls(
