@@ -5,6 +5,7 @@ import concurrent.futures
 import contextvars
 import copy
 import inspect
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from offpath.toolkit.around import RunAcross, Wait, enter_hooks
 from offpath.toolkit.context import Context
+from offpath.toolkit.forks import end_forked_copy
 from offpath.toolkit.greenlets import run_in_greenlet, wait_in_greenlet
 from offpath.toolkit.lifespans import open_lifespans
 from offpath.toolkit.outcome import Outcome, failure, raised, returned
@@ -92,6 +94,7 @@ class Runner:
                 if self._toolbox.around_hooks and tool.is_function:
                     request = CallRequest(tool.name, copy.deepcopy(validated), ctx)
                     enter_hooks(hooks, self._toolbox.around_hooks, request, wait if tool.is_async else None, across)
+                hooks.push(partial(end_forked_copy, os.getpid()))
                 try:
                     if ctx.cancelled:
                         raise Stopped

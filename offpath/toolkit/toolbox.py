@@ -78,8 +78,8 @@ def is_cancellation(error: BaseException) -> bool:
     """Whether the running task is being stopped, as opposed to its code having raised CancelledError."""
     if isinstance(error, GeneratorExit):
         return asyncio._get_running_loop() is None  # The coroutine is being discarded.
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is not None and task.cancelling() > 0
 
 
 def _refusal(error: BaseException) -> Rejected:
