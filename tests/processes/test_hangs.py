@@ -1,10 +1,11 @@
 from tests.faults.support import outcomes, send_calls
 from tests.harness import wait_until
 
-from .support import faults, run_call, started, wait_until_gone
+from .support import TOOLS, faults, run_call, started, wait_until_gone
 
 
-def test_threads_that_outlive_their_timeout_give_their_slots_back_and_end_with_their_process(stack):
+def test_threads_that_outlive_their_timeout_give_their_slots_back_and_end_with_their_process(start_cluster):
+    stack = start_cluster(tools=TOOLS, env={"CLOSING_SECONDS": "1.5"})
     neighbour = started(stack, "pay", "neighbour")
     assert outcomes(stack.api.ended(started(stack, "hang", "never", 2))) == [("interrupted", 1)] * 2
 
@@ -17,6 +18,7 @@ def test_threads_that_outlive_their_timeout_give_their_slots_back_and_end_with_t
     assert outcomes(stack.api.ended(neighbour)) == [("succeeded", 1)]
     wait_until_gone(stack.ledger("never"))
     assert stack.ledger("never")[0] in stack.ledger("closed"), "its lifespan was closed"
+    assert not faults(stack, "(none)", "stalled"), "closing is no stall"
 
 
 def test_a_coroutine_that_ignores_its_cancellation_ends_with_its_process(stack):

@@ -2,9 +2,11 @@
 
 import asyncio
 import ctypes
+import multiprocessing
 import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -39,7 +41,10 @@ def hold_the_gil_until(gate):
 def pool():
     if (FOLDER / "gate-database-down").exists():
         raise ConnectionError("refused")
+    if (FOLDER / "gate-warm-up").exists():
+        asyncio.get_running_loop().call_soon(block_until, "warm")
     yield os.getpid()
+    time.sleep(float(os.environ.get("CLOSING_SECONDS", 0)))
     note("closed")
 
 
@@ -162,3 +167,24 @@ def spin(ctx: Context) -> None:
     """Start a program, and never return."""
     ctx.progress(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
     sum(range(10**15))
+
+
+@tool(timeout=20)
+async def fork_and_exit() -> int:
+    """Leave a forked copy by an exception, as sys.exit does."""
+    if not (pid := os.fork()):
+        sys.exit(7)
+    return os.waitstatus_to_exitcode((await asyncio.to_thread(os.waitpid, pid, 0))[1])
+
+
+@tool
+def terminate_at_once() -> list:
+    """End processes that have hardly begun, as leaving a multiprocessing pool does."""
+    codes = []
+    for _ in range(20):
+        process = multiprocessing.get_context("fork").Process(target=time.sleep, args=(1,))
+        process.start()
+        process.terminate()
+        process.join()
+        codes.append(process.exitcode)
+    return codes

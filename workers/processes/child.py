@@ -47,6 +47,7 @@ from .messages import (
 from .progress import ProgressThrottle
 
 BEAT_PERIOD = 0.05
+EXIT_SECONDS = 3
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -96,6 +97,7 @@ class _Server:
         with self._tasks.worker_process():
             async with self._runner:
                 prepare_to_serve()
+                await asyncio.sleep(0)  # A task of a lifespan may begin by blocking, which is part of the start.
                 self._replies.send(Opened())
                 _, receiver = await self._loop.create_connection(lambda: Receiver(self._on_message), sock=requests)
                 await receiver.closed.wait()
@@ -204,8 +206,12 @@ def _leave_stopping_to_the_worker() -> None:
     def restore() -> None:
         for number, handler in before.items():
             signal.signal(number, handler)
+        unblock()
 
-    os.register_at_fork(after_in_child=restore)
+    # A signal to a new fork waits until it has the usual handlers, or leaving a multiprocessing pool would hang.
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, STOP_SIGNALS)
+    unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, STOP_SIGNALS)
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
 
 
 def _run(serving: Coroutine[Any, Any, None]) -> None:
@@ -232,6 +238,7 @@ def main() -> None:
         server = _Server(receive(requests), board, replies)
         receive(requests)  # A spare process waits here until it is needed.
         _run(server.serve(requests))
+        signal.alarm(EXIT_SECONDS)  # Python's exit would wait for any thread that a tool has left running.
     except SetupError as error:
         replies.send(Opened(clip(str(error), 2000)))
     except (EOFError, ConnectionError):

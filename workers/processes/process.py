@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -207,10 +208,11 @@ class ToolProcess:
     def _keep_watch(self) -> None:
         if self.ready and not self.isolated and not self._watching:
             self._watching, self._missed_ticks = True, 0
-            self._loop.call_later(TICK_SECONDS, self._tick)
+            # A stall must not be logged with the ids of the call that happened to begin the watch.
+            self._loop.call_later(TICK_SECONDS, self._tick, context=Context())
 
     def _tick(self) -> None:
-        self._watching = self.ready and self._unanswered > 0
+        self._watching = self.ready and self._unanswered > 0 and not self.subprocess.ending
         if not self._watching:
             self.stalled = False
             return

@@ -14,7 +14,7 @@ PROBATION_SECONDS = 600
 PROBATION_GROUPS = 4  # Bounds the processes that one fault with many suspects can start.
 WARNING_PERIOD = 60
 _ADVICE = {
-    "stalled": "blocked its process. Await instead of blocking, make it a plain def, or set isolate=True",
+    "stalled": "blocked its process. An async tool must await and not block, and one that computes needs isolate=True",
     "crashed": "crashed its process",
     "hung": "ran on past its timeout. Its slot is free again, and its process ends once the other calls in it have",
 }

@@ -9,11 +9,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from contextvars import Context
 from typing import Any
 
 from .messages import Receiver, Sender
 
-CLOSE_SECONDS = 5
+CLOSE_SECONDS = 30
 
 
 class Subprocess:
@@ -49,8 +50,9 @@ class Subprocess:
         self.connected, self._exited = asyncio.Event(), asyncio.Event()
         self._sender, self._receiver = Sender(), Receiver(on_message)
         self.send = self._sender.send
-        self._ending = False
-        self.ended = asyncio.create_task(self._follow(requests, replies, on_exit))
+        self.ending = False
+        # What is logged of the process must not carry the ids of the call that happened to start it.
+        self.ended = asyncio.create_task(self._follow(requests, replies, on_exit), context=Context())
 
     @property
     def partial_reads(self) -> int:
@@ -58,7 +60,7 @@ class Subprocess:
 
     def end(self, at_once: bool) -> None:
         """Unless `at_once`, it may close its lifespans first."""
-        self._ending = True
+        self.ending = True
         self._sender.close()
         asyncio.get_running_loop().call_later(0 if at_once else CLOSE_SECONDS, self._kill_group)
 
@@ -77,7 +79,7 @@ class Subprocess:
         self._sender.close()
         code = self._child.returncode
         how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        on_exit(how, self._ending)
+        on_exit(how, self.ending)
 
     def _reap(self, loop: asyncio.AbstractEventLoop) -> None:
         self._child.wait()

@@ -22,6 +22,8 @@ log = logging.getLogger("offpath.tools")
 
 IDLE_SECONDS = 300
 TIDY_PERIOD = 10
+SLOW_START_SECONDS = 20
+_SLOW_START = "Still waiting for the tools' process: an import, a @lifespan or a task that one started has not yielded"
 
 
 class Group(NamedTuple):
@@ -63,7 +65,9 @@ class Supervisor:
     async def wait_until_ready(self) -> None:
         """Raises SetupError."""
         for process in list(self._processes):
+            notice = asyncio.get_running_loop().call_later(SLOW_START_SECONDS, log.warning, _SLOW_START)
             await process.opened.wait()
+            notice.cancel()
             if process.start_fault:
                 raise SetupError(process.start_fault)
             self._start_up_seconds = time.monotonic() - process.idle_since
