@@ -1,6 +1,7 @@
 """The program that a tool process runs. process.py is the worker's side of it."""
 
 import asyncio
+import itertools
 import os
 import signal
 import socket
@@ -47,6 +48,7 @@ from .messages import (
 from .progress import ProgressThrottle
 
 BEAT_PERIOD = 0.05
+STEPS_PER_BEAT = 100  # Thousands of calls that wake at once keep the loop from its timers, but none of them blocks it.
 EXIT_SECONDS = 3
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -90,6 +92,7 @@ class _Server:
         self._tasks = CallTasks(load.worker)
         self._jobs: dict[int, _Job] = {}
         self._beating = False
+        self._steps = itertools.count(1)
 
     async def serve(self, requests: socket.socket) -> None:
         """Until the worker closes its end."""
@@ -186,6 +189,8 @@ class _Server:
         """Names the request for as long as it holds the loop, so that the worker knows which one blocks it."""
         sent, error = None, None
         while True:
+            if next(self._steps) % STEPS_PER_BEAT == 0:
+                self._board.beat()
             self._board.set_on_loop(slot)
             try:
                 yielded = coroutine.throw(error) if error else coroutine.send(sent)
