@@ -4,6 +4,7 @@
 local OFFERED = 'offpath:offered' -- zset, expiring: tool -> when a worker last said that it has it
 local WAIT_FOR_TOOL, FORGET_TOOL = 60000, 600000
 local FIRST_DELAY, MAX_DELAY = 100, 5000
+local MAX_DELAY_FOR_TOOL = 1000 -- The next worker to claim it may well have the tool.
 
 local function note_offer(...)
   redis.call('ZADD', OFFERED, ...)
@@ -30,7 +31,8 @@ function calls.outcomes.declined(call, outcome)
   end
   local declined = call.declined or 0
   call.queue, call.declined = outcome.queue or call.queue, declined + 1
-  calls.queue(call, outcome.queue and declined == 0 and 0 or math.min(FIRST_DELAY * 2 ^ declined, MAX_DELAY))
+  local delay = math.min(FIRST_DELAY * 2 ^ declined, outcome.unknown_tool and MAX_DELAY_FOR_TOOL or MAX_DELAY)
+  calls.queue(call, outcome.queue and declined == 0 and 0 or delay)
 end
 
 function calls.outcomes.needs_approval(call, outcome)
