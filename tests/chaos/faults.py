@@ -125,14 +125,29 @@ async def _misbehave(run, tool, seconds):
         await run.within_patience(run.traffic.follow(turn), f"the turn of {tool} to end")
 
 
+async def _stall(run, tool, seconds):
+    """The tool keeps its process until another turn has run from start to end."""
+    async with held_work(run):
+        plan, turn = await run.traffic.send_call(tool, 0, gated=True)
+        following = asyncio.create_task(run.traffic.follow(turn))
+        try:
+            await run.until(lambda: run.ledger.starts()[plan.calls[0][1]["token"]] or following.done(), "a stall")
+            _, other = await run.traffic.send_call("once", 0)
+            await run.within_patience(run.traffic.follow(other), f"a turn to end beside {tool}")
+            await asyncio.sleep(seconds)
+        finally:
+            run.cluster.open_gate(plan.name)
+    await run.within_patience(following, f"the turn of {tool} to end")
+
+
 @fault("tools")
 async def tool_holds_gil(run):
-    await _misbehave(run, "holds_gil", OUTAGE)
+    await _stall(run, "holds_gil", OUTAGE)
 
 
 @fault("tools")
 async def tool_blocks_loop(run):
-    await _misbehave(run, "blocks_loop", 2)
+    await _stall(run, "blocks_loop", SPELL)
 
 
 @fault("tools")

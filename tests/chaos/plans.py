@@ -58,9 +58,10 @@ def held_turn(number):
     return Plan(name, [calls], f"held-{number}", spared=True)
 
 
-def single_call(number, tool, seconds):
+def single_call(number, tool, seconds, gated):
     name = f"{PRIVATE}-single{number}"
-    return Plan(name, [[(tool, {"token": f"{name}.0.0", "seconds": seconds})]], f"single-{number}", spared=True)
+    arguments = {"token": f"{name}.0.0", "seconds": seconds} | ({"gate": name} if gated else {})
+    return Plan(name, [[(tool, arguments)]], f"single-{number}", spared=True)
 
 
 def batch_of(number, tool, rows):

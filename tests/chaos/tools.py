@@ -72,19 +72,23 @@ mistyped = on_the_loop("mistyped")
 globals().update({f"added_{n}": on_the_loop(f"added_{n}") for n in range(1, RELEASE + 1)})
 
 
+def _wait_in_native_code(library, gate):
+    library.system(f"until [ -e {FOLDER}/gate-{gate} ]; do sleep 0.1; done".encode())
+
+
 @tool
-def holds_gil(token: str, seconds: float, ctx: Context) -> dict:
-    """Stay in native code."""
+def holds_gil(token: str, seconds: float, gate: str, ctx: Context) -> dict:
+    """Keep the GIL until a gate opens."""
     with noted(token, ctx) as result:
-        ctypes.PyDLL(None).sleep(int(seconds))
+        _wait_in_native_code(ctypes.PyDLL(None), gate)
         return result
 
 
 @tool
-async def blocks_loop(token: str, seconds: float, ctx: Context) -> dict:
-    """Wait without awaiting."""
+async def blocks_loop(token: str, seconds: float, gate: str, ctx: Context) -> dict:
+    """Wait at a gate without awaiting."""
     with noted(token, ctx) as result:
-        time.sleep(seconds)
+        _wait_in_native_code(ctypes.CDLL(None), gate)
         return result
 
 

@@ -72,8 +72,8 @@ class Traffic:
         plan = plans.held_turn(next(self._other_numbers))
         return plan, await self._send(plan)
 
-    async def send_call(self, tool, seconds):
-        plan = plans.single_call(next(self._other_numbers), tool, seconds)
+    async def send_call(self, tool, seconds, gated=False):
+        plan = plans.single_call(next(self._other_numbers), tool, seconds, gated)
         return plan, await self._send(plan)
 
     async def send_rows(self, tool, rows):
