@@ -4,17 +4,14 @@ google-genai gives the address and headers, once. Its methods convert the whole 
 every step, and drop fields they don't know, so the request goes out on aiohttp. A test compares the two ways.
 """
 
-import os
-import ssl
 from collections.abc import Callable
 
 import aiohttp
-import certifi
 from google.auth.exceptions import GoogleAuthError
 
 from offpath.errors import SetupError
 from offpath.models.base import Prompt, Reply
-from offpath.models.gemini_access import Tokens, find_endpoints
+from offpath.models.gemini_access import Tokens, find_endpoints, tls_context
 from offpath.models.gemini_reply import CREDENTIALS, GeminiDraft, gemini_error
 from offpath.models.gemini_request import GeminiRequests
 from offpath.models.transport import attempt, open_session, read_reply, request_options
@@ -27,9 +24,7 @@ class Gemini:
     def __init__(self, settings: Settings) -> None:
         self._model, self._timeout = settings.model, settings.model_timeout
         self._requests = GeminiRequests(settings.model)
-        # The authorities that the SDK trusts. Some builds of Python have none of their own.
-        authorities = os.environ.get("SSL_CERT_FILE", certifi.where())
-        tls = ssl.create_default_context(cafile=authorities, capath=os.environ.get("SSL_CERT_DIR"))
+        tls = tls_context()
         try:
             self._whole, self._streamed = find_endpoints(settings, tls)
         except (ValueError, GoogleAuthError) as error:

@@ -3,12 +3,15 @@
 import asyncio
 import os
 import ssl
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import certifi
 import google.auth
 from google import genai
 from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport import mtls
 from google.genai import types
 
 from offpath.models import has_gemini_key, vertex_is_chosen
@@ -17,6 +20,7 @@ from offpath.models.failures import unavailable
 from offpath.settings import Settings
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_PLACEHOLDER = "placeholder"
 _HEADERS_OF_THE_CLIENT = ("host", "content-length", "accept", "accept-encoding", "connection")
 
 
@@ -34,12 +38,22 @@ class _Recorder:
 
     def handle_request(self, request: Any) -> Any:
         headers = {name: value for name, value in request.headers.items() if name not in _HEADERS_OF_THE_CLIENT}
-        needs_token = headers.pop("authorization", None) is not None
+        needs_token = headers.pop("authorization", None) == f"Bearer {_PLACEHOLDER}"
         self.endpoints.append(Endpoint(str(request.url), headers, needs_token))
         return import_module(type(request).__module__.partition(".")[0]).Response(200, content=b"{}")
 
     def close(self) -> None:
         pass
+
+
+def tls_context() -> ssl.SSLContext:
+    """As the SDK's. On Vertex AI it holds the machine's client certificate, if any: tokens may be bound to that."""
+    if vertex_is_chosen() and hasattr(mtls, "get_default_ssl_context"):
+        with suppress(GoogleAuthError):  # The SDK logs it, and goes on without.
+            if with_certificate := mtls.get_default_ssl_context():
+                return with_certificate
+    authorities = os.environ.get("SSL_CERT_FILE", certifi.where())  # Some builds of Python have none of their own.
+    return ssl.create_default_context(cafile=authorities, capath=os.environ.get("SSL_CERT_DIR"))
 
 
 def find_endpoints(settings: Settings, tls: ssl.SSLContext) -> tuple[Endpoint, Endpoint]:
@@ -48,7 +62,7 @@ def find_endpoints(settings: Settings, tls: ssl.SSLContext) -> tuple[Endpoint, E
     options = types.HttpOptions(
         base_url=settings.model_base_url,
         timeout=round(settings.model_timeout * 1000),
-        client_args={"transport": recorder, "verify": tls},
+        client_args={"transport": recorder},  # Given `verify`, it would not choose a client certificate's address.
         async_client_args={"verify": tls, "ssl": tls},  # Or it reads the certificates again, for clients never used.
     )
     config = types.GenerateContentConfig(automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True))
@@ -66,7 +80,7 @@ def _vertex_account(settings: Settings) -> dict[str, Any]:
     from google.oauth2.credentials import Credentials  # Large, and needed only for Vertex AI.
 
     # A placeholder keeps the SDK from fetching a token: `Tokens` does that, when a step needs one.
-    account: dict[str, Any] = {"credentials": Credentials("placeholder")}  # type: ignore[no-untyped-call]
+    account: dict[str, Any] = {"credentials": Credentials(_PLACEHOLDER)}  # type: ignore[no-untyped-call]
     if settings.model_base_url and project:  # Given another address, the SDK ignores its own variables.
         account |= {"project": project, "location": location or "global"}
     return account

@@ -1,10 +1,12 @@
 import json
 import socket
 import ssl
+import subprocess
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from google.auth.transport import mtls
 
 from offpath.errors import SetupError
 from offpath.models.base import Usage
@@ -146,6 +148,12 @@ def service_account(tmp_path, private_key):
     return variables
 
 
+@pytest.fixture
+def no_network(monkeypatch):
+    for owner, function in (socket, "getaddrinfo"), (socket.socket, "connect"):
+        monkeypatch.setattr(owner, function, lambda *_, **__: pytest.fail("It tried the network."))
+
+
 def test_vertex_uses_the_project_and_one_token_for_many_steps(connect, service_account):
     with (
         recorder({"access_token": "granted", "expires_in": 3600}) as (token_url, grants),
@@ -183,10 +191,8 @@ def test_vertex_renews_a_token_that_is_about_to_expire_and_names_the_quota_proje
         ),
     ],
 )
-def test_googles_own_addresses_are_found_with_no_network(monkeypatch, env, host, path, needs_token):
-    for owner, function in (socket, "getaddrinfo"), (socket.socket, "connect"):
-        monkeypatch.setattr(owner, function, lambda *_, **__: pytest.fail("It tried the network."))
-    for name, value in (env | {"GOOGLE_API_KEY": "key"}).items():
+def test_googles_own_addresses_are_found_with_no_network(monkeypatch, no_network, env, host, path, needs_token):
+    for name, value in (env | {"GOOGLE_API_KEY": "key", "HTTPS_PROXY": "http://proxy.example:3128"}).items():
         monkeypatch.setenv(name, value)
 
     whole, streamed = find_endpoints(Settings(model="gemini:any"), ssl.create_default_context())
@@ -211,3 +217,45 @@ def test_vertex_takes_a_key_too(connect):
         "/v1beta1/publishers/google/models/stand-in:generateContent",
         "stand-in",
     )
+
+
+def test_a_gateways_password_in_the_address_is_sent_and_no_token_is_sought(connect, monkeypatch):
+    monkeypatch.setattr("google.auth.default", lambda *_, **__: pytest.fail("It looked for Google's credentials."))
+    with recorder(candidate({"text": "Done."})) as (url, seen):
+        connect(model_base_url=url.replace("//", "//user:secret@")).step()
+    [(_, headers, _)] = seen
+    assert (headers["authorization"], headers["x-goog-api-key"]) == ("Basic dXNlcjpzZWNyZXQ=", "stand-in")
+
+
+@pytest.fixture
+def workload_certificate(tmp_path, monkeypatch):
+    """A client certificate where google-auth finds it, as on GKE. The test's server uses the same one."""
+    pem, config = tmp_path / "workload.pem", tmp_path / "certificate_config.json"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    config.write_text(json.dumps({"cert_configs": {"workload": {"cert_path": str(pem), "key_path": str(pem)}}}))
+    monkeypatch.setenv("GOOGLE_API_CERTIFICATE_CONFIG", str(config))
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    for reader in ("load_verify_locations", "load_default_certs"):
+        monkeypatch.setattr(ssl.SSLContext, reader, lambda context, *_: context.set_default_verify_paths())
+    return pem
+
+
+@pytest.mark.needs("openssl")
+def test_vertex_gets_the_client_certificate_where_the_sdk_would_send_it(connect, workload_certificate):
+    sdk_sends_it = hasattr(mtls, "get_default_ssl_context")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=workload_certificate)
+    tls.load_cert_chain(workload_certificate)
+    tls.verify_mode = ssl.CERT_REQUIRED if sdk_sends_it else ssl.CERT_NONE
+    with recorder(candidate({"text": "Done."}), tls=tls) as (url, _):
+        assert connect(env=VERTEX, model_base_url=url).step().entry["text"] == "Done."
+
+
+@pytest.mark.needs("openssl")
+def test_a_client_certificate_selects_the_address_that_takes_it(monkeypatch, no_network, workload_certificate):
+    for name, value in (VERTEX | {"GOOGLE_CLOUD_PROJECT": "shop"}).items():
+        monkeypatch.setenv(name, value)
+
+    whole, _ = find_endpoints(Settings(model="gemini:any"), ssl.create_default_context())
+
+    assert ("//aiplatform.mtls.googleapis.com/" in whole.url) == hasattr(mtls, "get_default_ssl_context")
