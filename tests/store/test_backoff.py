@@ -122,6 +122,35 @@ def test_poisonous_requests_do_not_hold_other_turns_back(server, count, status, 
     assert {world.turn(turn)["status"] for turn in poisonous} == {"failed"}
 
 
+@pytest.mark.parametrize(
+    ("model", "concurrency"),
+    [(lambda: bucket(10), None), (lambda: capped(10, 1, status=503), None), (lambda: lambda *_: 1, 10)],
+    ids=["rate limited", "overloaded", "a configured limit"],
+)
+def test_a_step_that_failed_does_not_wait_for_another_tenants_backlog(server, model, concurrency):
+    usual = model()
+
+    def refuse_once(now, turn):
+        return Refusal(503, "") if turn == quiet and len(tries(turn)) == 1 else usual(now, turn)
+
+    def tries(turn):
+        return [time for time, each in world.requests if each == turn]
+
+    world = Simulation(server, refuse_once, concurrency)
+    world.send(400, over=1, tenant="busy")
+    [quiet] = world.send(at=10)
+
+    assert world.run().waits([quiet])[0] < 8 < max(world.answered.values()) - 30
+    assert world.redis.keys("offpath:gate*") == []
+
+
+def test_turns_that_are_always_rate_limited_do_not_take_the_probes_of_others(server):
+    world = Simulation(server, lambda _, turn: Refusal(429, "") if turn in poisonous else 1, model_retry_time=120)
+    poisonous = world.send(30, tenant="other")
+    others = world.send(20, at=30, over=60)
+    assert max(world.run().waits(others)) < 10
+
+
 def test_a_spent_account_reaches_the_steps_behind_a_back_off_quickly(server):
     world = Simulation(server, lambda now, _: Refusal(429 if now < 10 else 402, ""))
     turns = world.send(100, over=1)

@@ -28,10 +28,10 @@ function gates.leave(gate, record)
   redis.call('ZREM', part_of(gate, record), record.id)
 end
 
--- Takes out the record whose turn it is. The gate must not be empty.
+-- Takes out the record whose turn it is, and gives its place: the round of the rotation. The gate must not be empty.
 function gates.pop(gate)
   local id, place = unpack(redis.call('ZPOPMIN', gate))
   local record = records.load(id)
   redis.call('ZREMRANGEBYSCORE', part_of(gate, record), '-inf', place)
-  return record
+  return record, tonumber(place)
 end

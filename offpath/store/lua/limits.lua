@@ -4,6 +4,7 @@
 
 local LANES = { 'chat', 'batch' }
 local MOST_ADMITTED_AT_ONCE = 200
+local ROUNDS_PER_RETRY = 8 -- More than the back-off's FAILURE_WEIGHT, so its rate rises even if every retry fails.
 local rules
 
 function limits.reset()
@@ -83,6 +84,17 @@ local function admit(record, rule)
   work.send(record)
 end
 
+-- Steps that have failed wait in the batch lane. One rejoins the rotation every few rounds, or it would wait for every
+-- other tenant's whole backlog.
+local function promote_failed_step(limit)
+  if redis.call('EXISTS', gate(limit, 'batch')) == 1 then
+    local turn = gates.pop(gate(limit, 'batch'))
+    turn.lane = nil
+    records.save(turn)
+    gates.join(gate(limit, 'chat'), turn)
+  end
+end
+
 local function admit_waiting(limit)
   local rule, admitted = limits.rule(limit), 0
   for _, lane in ipairs(LANES) do
@@ -90,9 +102,12 @@ local function admit_waiting(limit)
       if admitted == MOST_ADMITTED_AT_ONCE then
         return timers.set('limit', limit, now)
       end
-      local record = gates.pop(gate(limit, lane))
+      local record, round = gates.pop(gate(limit, lane))
       note_waiting('SREM', record)
       admit(record, rule)
+      if record.kind == 'turn' and lane == 'chat' and round % ROUNDS_PER_RETRY == 1 then
+        promote_failed_step(limit)
+      end
       admitted = admitted + 1
     end
   end

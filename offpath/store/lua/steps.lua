@@ -83,9 +83,7 @@ local function wait_out(turn, outage, error)
   turn.time_left = turn.time_left + (now - turn.claimed) -- The attempt was part of the wait.
   waits.begin(turn, outage.code, outage.retry_time)
   records.put(turn, 'last_error', error)
-  if outage.code == 'model_unavailable' then
-    turn.lane = 'batch' -- The fault may lie in its own request, so untried steps go first.
-  end
+  turn.lane = 'batch' -- The fault may lie in its own request, so untried steps mostly go first.
   return now + outage.retry_after < turn.wait.gives_up
 end
 
