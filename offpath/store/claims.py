@@ -11,7 +11,7 @@ class Claim(TypedDict):
     task: str  # The Celery task that runs it,
     task_id: str
     label: str  # and the name that Flower shows.
-    bytes: int  # Of history, arguments or message,
+    bytes: int  # Of prompt, arguments or message, with any `vars`,
     size: Literal["small", "medium", "large"]  # and the class that this puts it in.
 
 

@@ -26,12 +26,20 @@ def accept_bytes(store, size, tenant="a", conversation=None):
     return store.accept(tenant, conversation, entry=user_entry("x" * int(size)))
 
 
+def bytes_brought(claim):
+    return sum(
+        map(len, [*claim.get("history", ()), *(claim.get(part, "") for part in ("options", "context", "arguments"))])
+    )
+
+
 def as_the_last_release_left_it(store):
     for key in store.redis.keys("offpath:rotation:*") + store.redis.keys("offpath:queue-line:*"):
         store.redis.delete(key)
     for key in store.redis.keys("offpath:turn_*") + store.redis.keys("offpath:conversation:*"):
         state = msgpack.unpackb(store.redis.execute_command("HGET", key, "state", NEVER_DECODE=True))
-        known = {name: value for name, value in state.items() if name not in ("listed", "bytes", "measured")}
+        known = {
+            name: value for name, value in state.items() if name not in ("listed", "bytes", "measured", "context_bytes")
+        }
         store.redis.hset(key, "state", msgpack.packb(known))
 
 
@@ -131,7 +139,7 @@ def test_a_step_counts_the_real_bytes_of_its_window_as_that_grows_moves_and_is_t
         accept_bytes(unlimited, size, conversation="chat")
         [claim] = unlimited.claim("worker", "steps", 1)
         trimmed_just_now, window = claim["window"] != window, claim["window"]
-        assert claim["bytes"] == sum(map(len, claim["history"])) or trimmed_just_now
+        assert claim["bytes"] == bytes_brought(claim) or trimmed_just_now
         sizes.append(claim["size"])
         unlimited.finish(claim, outcome)
 
@@ -147,11 +155,21 @@ def test_large_arguments_and_large_webhooks_wait_for_bytes_too(unlimited):
     assert unlimited.claim("worker", CALLS, 1, room(large=MB)).held_back
     [call] = unlimited.claim("worker", CALLS, 1, room())
     [step] = unlimited.finish(call, SUCCEEDED, offered)
-    assert step["bytes"] == sum(map(len, step["history"]))
+    assert step["bytes"] == bytes_brought(step)
     assert not unlimited.finish(step, answered(), offered)
     assert unlimited.claim("worker", "deliveries", 1, room(large=MB)).held_back
     [delivery] = unlimited.claim("worker", "deliveries", 1, room())
-    assert (call["bytes"], delivery["bytes"]) == (len(call["arguments"]), len(delivery["data"].encode()))
+    assert (call["bytes"], delivery["bytes"]) == (bytes_brought(call), len(delivery["data"].encode()))
+
+
+@pytest.mark.parametrize(("blob", "size_of_call"), [("options", "small"), ("context", "medium")])
+def test_a_system_prompt_client_tools_and_vars_count_too(unlimited, blob, size_of_call):
+    unlimited.accept("a", blobs={"options": b"{}", "context": b"{}", blob: b'"%s"' % (b"x" * 60_000)})
+
+    assert unlimited.claim("worker", "steps", 1, room(medium=50_000)).held_back
+    [step] = unlimited.claim("worker", "steps", 1, room())
+    [call] = unlimited.finish(step, requested(1), {CALLS: room()})
+    assert (call["size"], call["bytes"]) == (size_of_call, bytes_brought(call))
 
 
 def test_where_slots_are_shared_out_no_tenant_takes_the_last_ones(unlimited):

@@ -5,8 +5,17 @@
 local MAX_SMALL, MAX_MEDIUM = 16 * 1024, 1024 * 1024
 local measures = {}
 
+-- A turn's or a batch's `vars` come with each of its steps and calls. They never change.
+local function context_bytes(owner)
+  if not owner.context_bytes then
+    owner.context_bytes = records.size(owner, 'context')
+    records.save(owner)
+  end
+  return owner.context_bytes
+end
+
 function measures.call(call)
-  return records.size(call, 'arguments')
+  return records.size(call, 'arguments') + context_bytes(records.load(call.turn or call.batch))
 end
 
 function measures.delivery(delivery)
@@ -23,7 +32,7 @@ end
 
 -- The history window. Its `weight` will not do, since that counts an attachment as the model does. Only entries that
 -- are new since the last measure are read, unless the window has moved or a refused turn was taken out of it.
-function measures.turn(turn)
+local function window_bytes(turn)
   local conversation = turns.conversation(turn)
   local known, bytes = conversation.measured, nil
   local same_window = known and known.from == conversation.window
@@ -39,6 +48,11 @@ function measures.turn(turn)
   }
   records.save(conversation)
   return bytes
+end
+
+-- The options hold the system prompt and the client's tools.
+function measures.turn(turn)
+  return window_bytes(turn) + records.size(turn, 'options') + context_bytes(turn)
 end
 
 function sizes.measure(record)
