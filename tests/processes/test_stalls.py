@@ -35,6 +35,14 @@ def test_a_long_hold_of_the_gil_interrupts_no_payment_and_starts_none_twice(stac
     assert len(stack.ledger("before")) == len(stack.ledger("after")) == 20
 
 
+def test_a_thread_that_takes_the_gil_in_another_tools_step_is_among_the_suspects(stack):
+    started(stack, "mostly_on_loop", "bystander")
+    started(stack, "hold_gil", "hog")
+
+    wait_until(lambda: faults(stack, "hold_gil", "stalled"))
+    assert "Tool mostly_on_loop blocked" not in stack.logs
+
+
 def test_an_async_tool_that_blocks_is_named_and_moved_away_and_webhooks_do_not_notice(stack, receiver):
     neighbour, blocker = started(stack, "pay", "neighbour"), started(stack, "block_loop", "first")
 

@@ -85,6 +85,15 @@ def runaway_regex(name: str) -> bool:
 
 
 @tool
+async def mostly_on_loop(gate: str) -> None:
+    """Spend nearly all the time in short steps that release the GIL."""
+    note(gate)
+    while not (FOLDER / f"gate-{gate}").exists():
+        time.sleep(0.02)
+        await asyncio.sleep(0)
+
+
+@tool
 def hold_gil(gate: str) -> int:
     """Stay in native code."""
     return hold_the_gil_until(gate)

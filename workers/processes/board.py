@@ -9,7 +9,7 @@ import threading
 from enum import IntEnum
 
 MAX_SLOTS = 2**20
-_BEAT, _ON_LOOP, _FIRST_SLOT = range(3)
+_BEAT, _THREAD_BEAT, _ON_LOOP, _FIRST_SLOT = range(4)
 _STAGE, _WITHDRAWN, _THREAD, _WORDS_PER_SLOT = range(4)
 _SIZE = 8 * (_FIRST_SLOT + MAX_SLOTS * _WORDS_PER_SLOT)  # Only the pages in use take memory.
 _CRASHED_THREAD = re.compile(r"^Current thread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.MULTILINE)
@@ -40,6 +40,9 @@ class Board:
     def beat(self) -> None:
         self._words[_BEAT] += 1
 
+    def beat_from_thread(self) -> None:
+        self._words[_THREAD_BEAT] += 1
+
     def set_on_loop(self, slot: int | None) -> None:
         self._words[_ON_LOOP] = 0 if slot is None else slot + 1
 
@@ -57,6 +60,11 @@ class Board:
     @property
     def beats(self) -> int:
         return self._words[_BEAT]
+
+    @property
+    def thread_beats(self) -> int:
+        """These go on while only the event loop is blocked, and stop while the GIL is held."""
+        return self._words[_THREAD_BEAT]
 
     @property
     def on_loop(self) -> int | None:

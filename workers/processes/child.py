@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import types
 from collections.abc import Coroutine, Generator
 from contextlib import nullcontext, suppress
@@ -91,12 +92,13 @@ class _Server:
         self._checks = Checks(self._toolbox)
         self._tasks = CallTasks(load.worker)
         self._jobs: dict[int, _Job] = {}
-        self._beating = False
+        self._beating = threading.Event()
         self._steps = itertools.count(1)
 
     async def serve(self, requests: socket.socket) -> None:
         """Until the worker closes its end."""
         self._loop = asyncio.get_running_loop()
+        threading.Thread(target=self._beat_from_thread, name="offpath-beat", daemon=True).start()
         with self._tasks.worker_process():
             async with self._runner:
                 prepare_to_serve()
@@ -121,14 +123,21 @@ class _Server:
         job.ctx = Context() if isinstance(task, Inspect | Poll) else self._context(task.facts, job)
         job.task = self._loop.create_task(self._answer(request, job), name=f"tool.{task.name}")
         self._jobs[slot] = job
-        if not self._beating:
+        if not self._beating.is_set():
+            self._beating.set()
             self._beat()
 
     def _beat(self) -> None:
         self._board.beat()
-        self._beating = bool(self._jobs)
-        if self._beating:
+        if self._jobs:
             self._loop.call_later(BEAT_PERIOD, self._beat)
+        else:
+            self._beating.clear()
+
+    def _beat_from_thread(self) -> None:
+        while self._beating.wait():
+            self._board.beat_from_thread()
+            time.sleep(BEAT_PERIOD)
 
     def _context(self, facts: CallFacts, job: _Job) -> Context:
         given, links = jsontext.loads(facts.context), self._links

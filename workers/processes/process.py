@@ -90,7 +90,7 @@ class ToolProcess:
         self._unanswered = 0  # Counts those that nobody awaits any longer, too.
         self._free_slots: list[int] = []
         self._watching = False
-        self._signs_of_life = self._missed_ticks = 0
+        self._signs_of_life = self._missed_ticks = self._thread_beats = 0
         self._suspects: set[str] = set()
         self._board = Board()
         try:
@@ -222,13 +222,16 @@ class ToolProcess:
             self._signs_of_life, self._missed_ticks, self.stalled = signs_of_life, 0, False
             return
         self._missed_ticks += 1
-        if self._missed_ticks == STALLED_AFTER_TICKS:
+        if self._missed_ticks == 1:
+            self._thread_beats = self._board.thread_beats
+        elif self._missed_ticks == STALLED_AFTER_TICKS:
             self._on_stall()
         elif self._missed_ticks == RETIRED_AFTER_TICKS:
             self._on_long_stall()
 
     def _on_stall(self) -> None:
-        suspects = self._find_suspects(None)
+        # A thread beats twice in a tick, unless it has to fight for the GIL.
+        suspects = self._find_suspects(loop_only=self._board.thread_beats - self._thread_beats >= STALLED_AFTER_TICKS)
         self.stalled, self._suspects = True, {each.name for each in suspects}
         self._on_fault(self, "stalled", self._suspects, "")
         for assignment in list(self._awaited.values()):
@@ -248,21 +251,26 @@ class ToolProcess:
                 self._settle(assignment, Lost("stalled", assignment.name in self._suspects))
         self.retire()
 
-    def _find_suspects(self, thread: int | None) -> set[Assignment]:
-        """The code that holds the loop or, failing that, any that could have been running."""
+    def _find_suspects(self, loop_only: bool = False, thread: int | None = None) -> set[Assignment]:
+        """Any code that could have been running, less what is known to be blameless.
+
+        What has the loop is not always the cause: a thread may have taken the GIL from it in mid-step.
+        """
         board = self._board
-        entered = [each for each in self._awaited.values() if board.stage(each.slot) is not Stage.SENT]
-        in_threads = [each for each in entered if each.in_thread or board.stage(each.slot) is Stage.CHECKING]
-        in_that_thread = [each for each in in_threads if each.in_thread and board.thread(each.slot) == thread]
-        on_loop = [each for each in entered if each.slot == board.on_loop]
-        return set(in_that_thread or on_loop or in_threads or entered)
+        entered = {each for each in self._awaited.values() if board.stage(each.slot) is not Stage.SENT}
+        on_loop = {each for each in entered if each.slot == board.on_loop}
+        if loop_only:
+            return on_loop or {each for each in entered if not each.in_thread} or entered
+        in_threads = {each for each in entered if each.in_thread or board.stage(each.slot) is Stage.CHECKING}
+        in_that_thread = {each for each in in_threads if each.in_thread and board.thread(each.slot) == thread}
+        return in_that_thread or (on_loop if thread and on_loop else on_loop | in_threads) or entered
 
     # Death
 
     def _on_exit(self, how: str, expected: bool) -> None:
         was_ready, self.ready, self.retired = self.ready, False, True
         thread, frames = self._board.crash()
-        suspects = self._find_suspects(thread)
+        suspects = self._find_suspects(thread=thread)
         if was_ready and not expected:
             self._on_fault(self, "crashed", {each.name for each in suspects}, f"{how}\n{frames}".rstrip())
         elif not was_ready:
