@@ -159,12 +159,14 @@ class Pool:
 
 
 def _may_follow(claim: Claim, outcome: Any) -> Mapping[str, int]:
-    """How much work this outcome may ready in the same turn, by queue."""
+    """How much work this outcome may ready in the same turn or batch, by queue."""
     if "calls" in outcome:
         queues = [plan["queue"] for plan in outcome["calls"] if plan["status"] == "queued"]
         return Counter(queues[:MOST_TAKEN_AT_ONCE])
     if claim["task"] == "offpath.step":
         return {"deliveries": 1}
+    if "batch" in claim and outcome["status"] != "declined":  # Or it would keep taking rows that it cannot run.
+        return {claim["queue"]: 1}
     return {"steps": 1} if "turn" in claim else {}
 
 

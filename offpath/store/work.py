@@ -1,14 +1,19 @@
 """What workers do: claim, report, finish and sweep."""
 
 import asyncio
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
 from offpath import jsontext
 from offpath.store.calls import CallOutcome
-from offpath.store.channel import Channel
+from offpath.store.channel import MOST_OPERATIONS, Channel
 from offpath.store.claims import Allowance, Claim, Claims
 from offpath.store.steps import StepOutcome
+
+# The store notes what each finish was given, in case its reply is lost. Only the last round trip is ever sent again,
+# so a few notes, used in turn, are enough.
+MEMOS = 2 * MOST_OPERATIONS
 
 
 def milliseconds(seconds: float) -> int:
@@ -45,6 +50,7 @@ def failure_code(outcome: Outcome) -> str | None:
 class Work:
     def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
+        self._memos = itertools.cycle(range(MEMOS))
 
     async def claim(
         self,
@@ -67,7 +73,7 @@ class Work:
     ) -> "asyncio.Future[list[Claim]]":
         """Finish, and claim the work that follows, as far as `room` allows by queue."""
         request = {"worker": worker, "ticket": ticket, "outcome": outcome, "room": room, "history_bytes": history_bytes}
-        return self._ask("finish_and_take", request)
+        return self._ask("finish_and_take", request | {"memo": next(self._memos)})
 
     def time_out(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
         """Record an outcome while the code still runs, and so still holds its slot."""

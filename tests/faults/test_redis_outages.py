@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from tests.chaos.checker import held_slots
 from tests.chaos.faults import OUTAGE
 from tests.chaos.proxy import Proxy
 from tests.harness import wait_until
+from tests.processes.support import batch_results, send_batch
 
 from .support import outcomes, send_calls, start_calls, wait_for_readiness, wait_for_redis
 
@@ -103,6 +105,20 @@ def test_a_call_cancelled_while_its_claims_reply_is_lost_gives_back_its_slot(sta
 
     wait_until(lambda: not held_slots(stack.store), "the slot to be free")
     assert stack.ledger(name) == []
+
+
+def test_rows_that_are_claimed_by_a_finish_whose_reply_is_lost_each_run_once(stack, name):
+    stack.open_gate(name)
+    finishes, lost_before = itertools.count(), stack.proxy.lost_replies
+    stack.proxy.lose_replies(lambda request: b"finish_and_take" in request and next(finishes) % 4 == 0)
+    try:
+        rows = batch_results(stack, send_batch(stack, "hold", [{"gate": name}] * 400))
+    finally:
+        stack.proxy.lose_replies(None)
+
+    assert stack.proxy.lost_replies > lost_before
+    assert [(row["status"], row["attempts"]) for row in rows] == [("succeeded", 1)] * 400
+    assert stack.ledger(name).count("start") == 400
 
 
 def test_limits_and_the_secret_come_back_when_redis_has_lost_its_data(stack, name):

@@ -34,6 +34,7 @@ local key = {
   rotation = 'offpath:rotation:', -- zset per queue: "class tenant" -> the place of that line
   line = 'offpath:queue-line:', -- zset per queue, class of size and tenant: unclaimed id -> its place
   last_claim = 'offpath:last-claim:', -- string per worker and queue, expiring: what its latest claim was given
+  followers = 'offpath:followers:', -- string per worker and memo number, expiring: what a finish was given
   silent = 'offpath:silent:', -- string per worker, expiring: how far the sweep has got with a silent worker's claims
   claims = 'offpath:claims:', -- zset per worker: ticket -> deadline
   stale = 'offpath:stale:', -- set per worker, expiring: tickets whose work it should stop

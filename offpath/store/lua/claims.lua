@@ -1,7 +1,7 @@
 -- Giving ready work to a worker: after it has popped a message, or in answer to the finish that made the work ready.
 -- A repeat of either, known by its token, gets the same answer.
 
-local LAST_CLAIM_LIFETIME = 86400000
+local MEMO_LIFETIME = 86400000
 
 local function claimed_by(record, request, token)
   return record.token == token and record.worker == request.worker
@@ -82,7 +82,7 @@ function ops.claim(request)
   local last, payloads = packed and cmsgpack.unpack(packed), {}
   if not last or request.token > last.token then
     payloads, last = claim_in_rotation(request)
-    redis.call('SET', memo, cmsgpack.pack(last), 'PX', LAST_CLAIM_LIFETIME)
+    redis.call('SET', memo, cmsgpack.pack(last), 'PX', MEMO_LIFETIME)
   else
     for _, id in ipairs(last.ids) do
       local record = records.load(id)
@@ -95,18 +95,19 @@ end
 -- A finish by a worker that has `room`, an allowance by queue, for the work that follows from it. That work then
 -- needs no message, which saves the turn a pop, a claim and their fsync.
 function ops.finish_and_take(request)
-  local finishing, followers, ids = work.held_by(request.ticket), {}, {}
-  if finishing then
+  local memo, followers = key.followers .. request.worker .. ' ' .. request.memo, {}
+  if work.held_by(request.ticket) then
+    local ids = {}
     followers = work.keeping(request.room, ops.finish, request)
     for position, follower in ipairs(followers) do
       ids[position] = follower.id
     end
     if ids[1] then
-      records.put(finishing, 'followers', table.concat(ids, ' '))
+      redis.call('SET', memo, table.concat(ids, ' '), 'PX', MEMO_LIFETIME)
     end
   else
     ops.finish(request)
-    for id in (records.get({ id = request.ticket:match('^%S+') }, 'followers') or ''):gmatch('%S+') do
+    for id in (redis.call('GET', memo) or ''):gmatch('%S+') do
       local follower = records.load(id)
       followers[#followers + 1] = follower and claimed_by(follower, request, request.ticket) and follower or nil
     end
