@@ -43,6 +43,14 @@ def test_the_promises_hold_through_overlapping_faults(tmp_path):
     assert {call["status"] for call, _ in run.evidence.calls} >= {"succeeded", "interrupted", "rejected"}
 
 
+def test_a_lone_worker_finishes_turns_while_a_tool_stalls_its_process(tmp_path):
+    kinds = ("tool_holds_gil", "tool_blocks_loop")
+
+    assert run_chaos(tmp_path, Options(turns=20, faults=2, kinds=kinds, workers=1, apis=1)).injected.keys() == set(
+        kinds
+    )
+
+
 def copy_with(folder, file, old, new):
     for name in ("offpath", "offpath.api", "offpath.workers", "offpath.tools"):
         source = find_spec(name).submodule_search_locations[0]
