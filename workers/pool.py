@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import random
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -21,6 +22,7 @@ from .job import Handler, Job, Worker
 log = logging.getLogger("offpath.worker")
 
 MOST_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
+SHARED_ROWS = 1 / 16  # These go through the queue, so that a batch spreads to workers that have none of it.
 HELD_BACK_PAUSE = 0.05  # Seconds between looks for new work, while all that is queued must wait.
 
 
@@ -166,7 +168,7 @@ def _may_follow(claim: Claim, outcome: Any) -> Mapping[str, int]:
     if claim["task"] == "offpath.step":
         return {"deliveries": 1}
     if "batch" in claim and outcome["status"] != "declined":  # Or it would keep taking rows that it cannot run.
-        return {claim["queue"]: 1}
+        return {claim["queue"]: 1} if random.random() > SHARED_ROWS else {}
     return {"steps": 1} if "turn" in claim else {}
 
 
