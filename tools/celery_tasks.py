@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from offpath.toolkit import Context, Outcome, Retry, ToolError
 from offpath.toolkit.functions import FunctionTool
 from offpath.toolkit.options import Options
-from offpath.toolkit.outcome import Ended, failure, internal_failure, log, returned, unanswered
+from offpath.toolkit.outcome import Ended, class_and_message, failure, internal_failure, log, returned, unanswered
 from offpath.toolkit.text import message_of
 
 _CUT_SHORT = (exceptions.WorkerLostError, exceptions.TimeLimitExceeded, exceptions.TaskRevokedError)
@@ -82,7 +82,7 @@ class CeleryTool(FunctionTool):
                 try:
                     meta = backend.get_task_meta(call_id, cache=False)
                 except _UNREADABLE as error:
-                    ended[call_id] = unanswered(f"Its result could not be read. {_described(error)}")
+                    ended[call_id] = unanswered(f"Its result could not be read. {class_and_message(error)}")
                     continue
                 if meta["status"] in states.READY_STATES:
                     ended[call_id] = self._outcome(meta["status"], meta["result"])
@@ -108,11 +108,7 @@ class CeleryTool(FunctionTool):
             return returned(value, self._max_result_bytes)
         if isinstance(value, ToolError):
             return failure("tool_error", message_of(value) or "The tool failed.")
-        return (unanswered if isinstance(value, _CUT_SHORT) else internal_failure)(_described(value))
-
-
-def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
+        return (unanswered if isinstance(value, _CUT_SHORT) else internal_failure)(class_and_message(value))
 
 
 def _check_results_come_back(task: Any) -> None:

@@ -105,7 +105,7 @@ def _assignment(worker: Worker, job: Job[CallClaim], tool: Tool) -> Assignment:
         run,
         timeout,
         in_thread=not tool.is_async,
-        repeatable=claim["idempotent"] and tool.idempotent,
+        repeatable=claim["idempotent"],
         on_progress=partial(worker.store.work.progress, claim["ticket"]),
         on_timeout=partial(_time_out, worker, job, tool, timeout),
         traceparent=worker.traceparent(),

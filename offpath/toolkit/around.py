@@ -22,7 +22,7 @@ def enter_hooks(
 ) -> None:
     """`wait` is given if the tool runs on the loop."""
     for hook in hooks:
-        manager = _manager(hook, request)
+        manager = as_context_manager(hook, request)
         if is_async_hook(hook):
             enter, leave = manager.__aenter__, manager.__aexit__
             stack.enter_context(_awaited(enter, leave, wait) if wait else _across(enter, leave, across))
@@ -30,12 +30,12 @@ def enter_hooks(
             stack.enter_context(_across(manager.__enter__, manager.__exit__, across) if wait else manager)
 
 
-def _manager(hook: Callable[..., Any], request: CallRequest) -> Any:
-    if inspect.isasyncgenfunction(hook):
-        return asynccontextmanager(hook)(request)
-    if inspect.isgeneratorfunction(hook):
-        return contextmanager(hook)(request)
-    return hook(request)  # Already wrapped by contextlib.
+def as_context_manager(function: Callable[..., Any], *arguments: object) -> Any:
+    if inspect.isasyncgenfunction(function):
+        return asynccontextmanager(function)(*arguments)
+    if inspect.isgeneratorfunction(function):
+        return contextmanager(function)(*arguments)
+    return function(*arguments)  # Already wrapped by contextlib.
 
 
 def _awaited(enter: Callable[[], Any], leave: Callable[..., Any], wait: Wait) -> AbstractContextManager[None]:

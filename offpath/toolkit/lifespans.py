@@ -1,12 +1,12 @@
 """Opens and closes the operator's `@lifespan` generators."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack
 from typing import Any
 
 from offpath.errors import SetupError
 from offpath.toolkit import django_orm
+from offpath.toolkit.around import as_context_manager
 from offpath.toolkit.loading import describe_fault
 from offpath.toolkit.outcome import log_fault
 
@@ -30,12 +30,7 @@ async def open_lifespans(lifespans: list[Callable[[], Any]], stack: AsyncExitSta
 
 
 async def _open(function: Callable[[], Any], stack: AsyncExitStack) -> Any:
-    if inspect.isasyncgenfunction(function):
-        manager: Any = asynccontextmanager(function)()
-    elif inspect.isgeneratorfunction(function):
-        manager = contextmanager(function)()
-    else:  # Already wrapped by contextlib.
-        manager = function()
+    manager = as_context_manager(function)
     own = AsyncExitStack()
     with django_orm.blocking_allowed():
         value = await own.enter_async_context(manager) if hasattr(manager, "__aenter__") else own.enter_context(manager)

@@ -75,7 +75,11 @@ def raised(name: str, error: BaseException) -> Outcome:
     if isinstance(error, ToolError):
         return failure("tool_error", message or "The tool failed.")
     log_fault(f"Tool {name}", error)
-    return internal_failure(f"{type(error).__name__}: {message}".removesuffix(": "))
+    return internal_failure(class_and_message(error))
+
+
+def class_and_message(error: BaseException) -> str:
+    return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
 
 
 def sole_cause(error: BaseException) -> BaseException:
