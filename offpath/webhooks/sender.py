@@ -9,6 +9,9 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 import aiohttp
+from yarl import URL
+
+from offpath.urls import as_given
 
 from .guard import AddressGuard, RefusedAddress
 from .resolver import GuardedResolver
@@ -60,7 +63,7 @@ class Sender:
         try:
             headers = signed_headers(secrets, message_id, body)
             async with asyncio.timeout_at(deadline):
-                reply = await self._post(url, headers, body, loopback)
+                reply = await self._post(as_given(url), headers, body, loopback)
         except RefusedAddress as refusal:
             return Attempt(False, error=str(refusal), final=True)
         except Exception as error:
@@ -81,7 +84,7 @@ class Sender:
         for session in self._sessions.values():
             await session.close()
 
-    async def _post(self, url: str, headers: dict[str, str], body: bytes, loopback: bool) -> aiohttp.ClientResponse:
+    async def _post(self, url: URL, headers: dict[str, str], body: bytes, loopback: bool) -> aiohttp.ClientResponse:
         try:
             return await self._sessions[loopback, True].post(url, data=body, headers=headers, allow_redirects=False)
         except aiohttp.ClientConnectorError:

@@ -31,19 +31,20 @@ class Receiver:
 
     def __init__(self, answer, sender):
         self.answer, self.sender = answer, sender
-        self.requests, self.writers = [], []
+        self.requests, self.targets, self.writers = [], [], []
 
     async def serve(self, reader, writer):
         self.writers.append(writer)
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while not writer.is_closing():
-                lines = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()[1:-1]
+                request_line, *lines, _ = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
+                self.targets.append(request_line.split()[1])
                 headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
                 self.requests.append((headers, await reader.readexactly(int(headers["content-length"]))))
                 await self.answer(writer) if callable(self.answer) else writer.write(self.answer)
 
-    async def send(self, origin="http://127.0.0.1", loopback=True):
-        return await self.sender.send(f"{origin}:{self.port}/hook", "msg_1", b'{"a":1}', [SECRET], loopback)
+    async def send(self, origin="http://127.0.0.1", loopback=True, path="/hook"):
+        return await self.sender.send(f"{origin}:{self.port}{path}", "msg_1", b'{"a":1}', [SECRET], loopback)
 
 
 @asynccontextmanager
@@ -238,3 +239,23 @@ def test_retry_after_is_read_in_both_forms():
 def test_any_retry_after_gives_seconds_or_nothing(words):
     seconds = parse_retry_after(" ".join(words))
     assert seconds is None or 0 <= seconds < float("inf")
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("/a%2Fb?sp=%2Ftriggers%2Fmanual&sig=x%2By%3D", None),
+        ("/%7Euser/%c3%a9/../b//c?a=%41+b&&c[]=%3a|", None),
+        ("/café?q=é%2F#part", "/caf%C3%A9?q=%C3%A9%2F"),
+        ("", "/"),
+        ("?a=%2F", "/?a=%2F"),
+    ],
+)
+def test_the_path_and_query_go_out_as_given(given, sent):
+    async def run():
+        async with receiving() as receiver:
+            return await receiver.send("http://me:p%40ss@LOCALHOST", path=given), receiver
+
+    attempt, receiver = uvloop.run(run())
+    assert (attempt, receiver.targets) == (DELIVERED, [sent or given])
+    assert receiver.requests[0][0]["authorization"] == "Basic bWU6cEBzcw=="
