@@ -4,6 +4,7 @@ import hashlib
 import re
 from urllib.parse import parse_qs
 
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from offpath.rates import parse_rate
@@ -21,6 +22,12 @@ _HOST = re.compile(r"(?:([\w.-]+)|\[([0-9A-Fa-f:.]+)\])(?::\d+)?", re.ASCII)
 _LINK_PATH = re.compile(r"/v1/turns/(?P<turn>\w+)(/events|/cancel)?|/v1/calls/\w+/(approve|deny|result)")
 
 
+def error_response(scope: Scope, error: Exception) -> Response:
+    """In the shape that the route's clients read."""
+    problem = as_problem(error)
+    return sdk_error(problem) if "/v1/responses" in scope["path"] else problem.response()
+
+
 class Access:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app = app
@@ -36,9 +43,7 @@ class Access:
             try:
                 await self._admit(scope)
             except (Problem, StoreUnavailable) as error:
-                problem = as_problem(error)
-                answer = sdk_error(problem) if "/v1/responses" in scope["path"] else problem.response()
-                return await answer(scope, receive, send)
+                return await error_response(scope, error)(scope, receive, send)
         return await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> None:

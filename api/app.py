@@ -3,12 +3,14 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .access import Access
-from .problems import EXPECTED, answer_with_problems, as_problem
+from .access import Access, error_response
+from .problems import EXPECTED, as_problem
+from .queries import refuse_ignored_parameters
 from .records import ProblemDocument
 from .routes import batches, calls, console, conversations, deliveries, health, responses, tools, turns
 from .services import Services
@@ -38,7 +40,7 @@ def _with_shortcut(api: ASGIApp) -> ASGIApp:
     """Takes a new turn straight to its route. FastAPI's layers are a third of what accepting one costs."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] != "/v1/turns" or scope["method"] != "POST":
+        if scope["path"] != "/v1/turns" or scope["method"] != "POST" or scope["query_string"]:
             return await api(scope, receive, send)
         try:
             response = await turns.create_turn(Request(scope, receive))
@@ -49,6 +51,10 @@ def _with_shortcut(api: ASGIApp) -> ASGIApp:
     return app
 
 
+async def _answer_error(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, error)
+
+
 def create_app(services: Services) -> ASGIApp:
     api = _Api(
         title="Offpath",
@@ -56,6 +62,7 @@ def create_app(services: Services) -> ASGIApp:
         version=version("offpath"),
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(refuse_ignored_parameters)],
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
         # Its spans and logs would hold URLs, and links carry their tokens there.
@@ -63,8 +70,10 @@ def create_app(services: Services) -> ASGIApp:
     )
     for routes in (turns, calls, conversations, batches, responses, deliveries, tools, health, console):
         api.include_router(routes.router)
-    answer_with_problems(api)
-    app = Access(_with_shortcut(api), services)
+    for kind in (*EXPECTED, Exception):
+        api.add_exception_handler(kind, _answer_error)
+    # The access checks and the shortcut run outside FastAPI's own handlers.
+    app = ServerErrorMiddleware(Access(_with_shortcut(api), services), _answer_error)
     if not services.settings.cors_origins:
         return app
     return CORSMiddleware(

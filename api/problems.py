@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -88,12 +88,5 @@ def as_problem(error: Exception) -> Problem:
         return Problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail, error.headers)
     if isinstance(error, ClientDisconnect):
         return Problem(400, "incomplete_body", "The connection closed before the body ended.")
-    return Problem(500, "internal_error", "Offpath failed. Its log has the details.")
-
-
-def answer_with_problems(app: FastAPI) -> None:
-    async def answer(_: Request, error: Exception) -> Response:
-        return as_problem(error).response()
-
-    for kind in (*EXPECTED, Exception):
-        app.add_exception_handler(kind, answer)
+    # Uvicorn drops the connection once it has logged the error, so the client must not reuse it.
+    return Problem(500, "internal_error", "Offpath failed. Its log has the details.", {"Connection": "close"})

@@ -46,10 +46,12 @@ async def retrieve_response(
     response_id: str,
     stream: bool = False,
     starting_after: Annotated[int, Query(ge=-1, lt=2**31)] = -1,
+    include: Annotated[list[str] | None, Query(alias="include[]", description="Refused.")] = None,
+    include_obfuscation: Annotated[bool, Query(description="No event is padded, either way.")] = False,
 ) -> Response:
     """The response or, with `stream`, its events past the `sequence_number` in `starting_after`."""
-    if asked := [name.removesuffix("[]") for name in request.query_params if name in ("include", "include[]")]:
-        raise invalid([(asked[0], "Offpath has nothing more to include")], "unsupported_parameter")
+    if include:
+        raise invalid([("include", "Offpath has nothing more to include")], "unsupported_parameter")
     leg = await read_leg(request, response_id)
     return _streamed(request, leg, starting_after) if stream else _whole(leg)
 

@@ -23,7 +23,7 @@ class Cluster:
     """`settings` are OFFPATH_* variables, in lower case and without the prefix. `env` is any other."""
 
     def __init__(self, folder, tools=(TOOLS,), workers=1, provider="gemini", env=None, redis_options=(), **settings):
-        self.folder = folder
+        self.folder, self.damaged = folder, False  # A test that damages the store on purpose says so.
         self.workers, self.apis, self._processes = [], [], []
         with ExitStack() as self._exits:
             self._exits.callback(lambda: [process.kill() for process in self._processes])
@@ -112,6 +112,8 @@ class Cluster:
         """What must hold after any test."""
         violations, self.model.violations[:] = self.model.violations[:], []
         assert not violations
+        if self.damaged:
+            return
         for sign in ("A store operation failed", "failed inside Offpath", "Exception in ASGI"):
             assert sign not in self.logs, self.logs
         if self.redis.alive:
