@@ -17,18 +17,27 @@ class Error(BaseModel):
     message: str
 
 
+class Decision(BaseModel):
+    approved: bool
+    by: str = Field(description="As given with the decision, or else operator for a key and user for a link.")
+    reason: str | None
+    at: float
+
+
 class Call(BaseModel):
     id: str
     name: str
     step: int | None
     status: CallStatus
     progress: str | None
-    arguments: Any = None
+    arguments: Any = Field(None, description="What runs.")
+    requested_arguments: Any = Field(None, description="What the model or the batch's row asked for.")
     result: Any = None
     error: Error | None = None
     attempts: int = 0
     client: bool = Field(description="The client runs it, and answers through /result.")
     approver: Literal["operator", "user"] | None
+    decision: Decision | None = None
     late_outcome: dict[str, Any] | None = Field(None, description="What the code returned after the call had ended.")
     expires_at: float | None
     created_at: float

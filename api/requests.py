@@ -100,12 +100,13 @@ class TurnRequest(Body):
     if_busy: Literal["queue", "merge", "reject", "interrupt"] = "queue"
 
 
-class Approval(Body):
+class DecisionRequest(Body):
+    by: str | None = Field(None, min_length=1, max_length=200, description="Who decides. It needs an API key.")
+    reason: str | None = Field(None, max_length=4000, description="The model sees a denial's.")
+
+
+class Approval(DecisionRequest):
     arguments: dict[str, Any] | None = Field(None, description="Replaces all the arguments.")
-
-
-class Denial(Body):
-    reason: str | None = Field(None, max_length=4000, description="The model sees it.")
 
 
 class CallResult(Body):

@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { attempt, byId, el, setText } from "./dom.js";
 import { facts } from "./format.js";
-import { parseField } from "./json.js";
+import { parseObject } from "./json.js";
 
 // For the tools of offpath.tools.examples.
 const EXAMPLE_VARS = '{"user_id": "demo"}';
@@ -25,7 +25,7 @@ export function setUpComposer(conversationId, onAccepted) {
     const turn = await send({
       message: text,
       conversation_id: conversationId(),
-      vars: vars.value.trim() ? parseField("Vars", vars.value) : null,
+      vars: vars.value.trim() ? parseObject("Vars", vars.value) : null,
       webhook_url: webhook.value.trim() || null,
       stream: true,
     });

@@ -45,9 +45,13 @@ function callNote({ client, attempts, status, progress }) {
   return facts(client && "client tool", attemptNote(attempts), status === "running" && progress);
 }
 
+const wasEdited = (call) => call.decision && pretty(call.arguments) !== pretty(call.requested_arguments);
+
 function callDetails({ call, retries }) {
   const rows = [
     call.status !== "needs_approval" && ["Arguments", jsonBlock(call.arguments)],
+    wasEdited(call) && ["Requested", jsonBlock(call.requested_arguments)],
+    call.decision && ["Decision", el("bdi", {}, `${call.decision.approved ? "Approved" : "Denied"} by ${call.decision.by}`)],
     ...retries.map(({ attempt, error }) => [`Attempt ${attempt}`, errorLine(error)]),
     call.status === "succeeded" && ["Result", jsonBlock(call.result)],
     call.ended_at && call.error && ["Error", errorLine(call.error)],

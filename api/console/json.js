@@ -18,6 +18,13 @@ export function parseField(name, text) {
   }
 }
 
+/** The API takes null for "not given", so it must not pass for an object. */
+export function parseObject(name, text) {
+  const value = parseField(name, text);
+  if (value?.constructor !== Object) throw new Error(`${name} must be a JSON object, such as {"id": 1}.`);
+  return value;
+}
+
 /** On one line, unless it is longer than `room`. */
 export function pretty(value, room = 300) {
   const spread = JSON.stringify(value, null, 2);

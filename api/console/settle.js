@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { attempt, el } from "./dom.js";
-import { parseField, pretty } from "./json.js";
+import { parseField, parseObject, pretty } from "./json.js";
 
 const codeField = (value) => el("textarea.code", { value, rows: 1, spellcheck: false });
 
@@ -21,7 +21,7 @@ function form(call, field, textName, textHint, yes, no) {
 function approvalForm(call) {
   const asked = pretty(call.arguments, 40);
   const edited = codeField(asked);
-  const changes = () => (edited.value === asked ? {} : { arguments: parseField("The arguments", edited.value) });
+  const changes = () => (edited.value === asked ? {} : { arguments: parseObject("The arguments", edited.value) });
   return form(
     call,
     el("label", {}, "Arguments ", el("span.muted", {}, "You may edit them."), edited),

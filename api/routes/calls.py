@@ -1,4 +1,4 @@
-"""Settling calls that wait for someone. The first settlement wins: a repeat is harmless, and any other gets 409."""
+"""Reading calls, and settling those that wait. The first settlement wins: a repeat is harmless, any other gets 409."""
 
 from functools import partial
 
@@ -6,6 +6,9 @@ from fastapi import APIRouter, Request, Response
 
 from offpath import jsontext
 from offpath.ids import fingerprint
+from offpath.store import Refused
+from offpath.store.batches import Batches
+from offpath.store.turns import Decision
 from offpath.toolkit import Rejected, Tool
 from offpath.toolkit.checks import inspect_request
 from offpath.toolkit.toolbox import check_threads
@@ -13,18 +16,30 @@ from offpath.toolkit.toolbox import check_threads
 from ..bodies import body_schema, json_response, read_body
 from ..problems import invalid
 from ..records import Call
-from ..requests import Approval, CallResult, Denial
-from ..services import services_of
+from ..requests import Approval, CallResult, DecisionRequest
+from ..services import caller_of, services_of
 from ..settling import address_of, give_result
 from ..views import by_link, call_view
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 
 
+@router.get("/{call_id}", response_model=Call)
+async def read_call(request: Request, call_id: str) -> Response:
+    """A call of a turn, or the latest call of a batch's row."""
+    store = services_of(request).store
+    try:
+        return json_response(await store.turns.read_call(address_of(request, call_id)))
+    except Refused:  # A row has a record only while it is under way.
+        return json_response(await Batches(store.channel).read_call(caller_of(request).tenant, call_id))
+
+
 @router.post("/{call_id}/approve", response_model=Call, openapi_extra=body_schema(Approval, required=False))
 async def approve_call(request: Request, call_id: str) -> Response:
     """Let the call run, with other arguments if they are given."""
-    edited = (await read_body(request, Approval)).arguments
+    body = await read_body(request, Approval)
+    edited = body.arguments
+    decision = _decision(request, body, ["approve", edited])
     arguments = signature = None
     if edited is not None:
         arguments, limit = jsontext.dumps(edited), services_of(request).settings.model_result_bytes
@@ -32,26 +47,33 @@ async def approve_call(request: Request, call_id: str) -> Response:
             raise invalid([("arguments", f"they are over {limit:,} bytes as JSON (OFFPATH_MODEL_RESULT_BYTES)")])
         arguments, signature = await _check_edit(request, call_id, edited)
     turns = services_of(request).store.turns
-    return _answer(
-        request,
-        await turns.approve(address_of(request, call_id), fingerprint(["approve", edited]), arguments, signature),
-    )
+    return _answer(request, await turns.approve(address_of(request, call_id), decision, arguments, signature))
 
 
-@router.post("/{call_id}/deny", response_model=Call, openapi_extra=body_schema(Denial, required=False))
+@router.post("/{call_id}/deny", response_model=Call, openapi_extra=body_schema(DecisionRequest, required=False))
 async def deny_call(request: Request, call_id: str) -> Response:
     """Reject the call. The model is told the reason."""
-    reason = (await read_body(request, Denial)).reason
+    body = await read_body(request, DecisionRequest)
+    reason = body.reason
+    decision = _decision(request, body, ["deny", reason])
     message = "A person denied this call, so it did not run." + (f" Their reason: {reason}" if reason else "")
     error = jsontext.dumps({"code": "denied", "message": message})
     turns = services_of(request).store.turns
-    return _answer(request, await turns.deny(address_of(request, call_id), fingerprint(["deny", reason]), error))
+    return _answer(request, await turns.deny(address_of(request, call_id), decision, error))
 
 
 @router.post("/{call_id}/result", response_model=Call, openapi_extra=body_schema(CallResult))
 async def answer_call(request: Request, call_id: str) -> Response:
     """Give the result of a client tool, or of a call that was deferred."""
     return _answer(request, await give_result(request, call_id, await read_body(request, CallResult)))
+
+
+def _decision(request: Request, body: DecisionRequest, effect: list[object]) -> Decision:
+    """Two decisions with the same `effect` count as one, and the first one's author stays on record."""
+    if body.by and by_link(request):
+        raise invalid([("by", "a link's holder is always recorded as user")])
+    by = body.by or ("user" if by_link(request) else "operator")
+    return Decision(fingerprint=fingerprint(effect), by=by, reason=body.reason)
 
 
 async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> tuple[bytes, str | None]:

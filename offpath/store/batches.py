@@ -105,6 +105,10 @@ class Batches:
             if not (first := page["next"]):
                 return
 
+    async def read_call(self, tenant: str, call_id: str) -> str:
+        """A row's latest call, whether or not it is still a record."""
+        return _row_call(*await self._ask("batch_call", {"tenant": tenant, "id": call_id})).json
+
 
 def _row_calls(fields: list[Any]) -> list[RowCall]:
     return [_row_call(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
@@ -114,13 +118,14 @@ def _row_call(position: int, status: str, row: str, call_id: str, call: str) -> 
     """`call` is a call's JSON, the outcome that it was folded into, or empty if the row never started."""
     tool, _, arguments, carried = row.split("\n")
     if not call.startswith("{"):
-        _, attempts, created, ended, edited, late, error, result = (call or "\n" * 7).split("\n", 7)
+        run, attempts, created, ended, edited, late, error, result = (call or "\n" * 7).split("\n", 7)
         if not call and status == "cancelled":
             error = _NEVER_RAN
         call = (
             f'{{"id":"{call_id}","name":{jsontext.dumps(tool).decode()},"step":null,"arguments":{edited or arguments},'
-            f'"status":"{status}","result":{result or "null"},"error":{error or "null"},"progress":null,'
-            f'"attempts":{attempts or 0},"client":false,"approver":null,"late_outcome":{late or "null"},'
+            f'"requested_arguments":{arguments},"status":"{status}","result":{result or "null"},'
+            f'"error":{error or "null"},"progress":null,"attempts":{attempts or 0},"client":false,"approver":null,'
+            f'"decision":{run.partition(" ")[2] or "null"},"late_outcome":{late or "null"},'
             f'"expires_at":null,"created_at":{_seconds(created)},"ended_at":{_seconds(ended)}}}'
         )
     return RowCall(position, call, arguments, carried)

@@ -15,6 +15,7 @@ class CallPlan(TypedDict, total=False):
     name: str
     label: str  # For metrics: never a name that a model or a client made up.
     arguments: bytes
+    requested: bytes  # As the model sent them, if that differs.
     signature: str
     status: Literal["queued", "needs_approval", "needs_result", "rejected"]
     error: bytes

@@ -80,6 +80,12 @@ class CallAddress(TypedDict):
     turn: str | None  # Set for a link's token, which reaches only what the end user may settle in that turn.
 
 
+class Decision(TypedDict):
+    fingerprint: str  # Tells a repeat from a conflict.
+    by: str
+    reason: str | None
+
+
 class Turns:
     def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
@@ -115,13 +121,13 @@ class Turns:
         return str(await self._ask("call", call))
 
     async def approve(
-        self, call: CallAddress, fingerprint: str, arguments: bytes | None, signature: str | None = None
+        self, call: CallAddress, decision: Decision, arguments: bytes | None, signature: str | None = None
     ) -> str | None:
-        request = {**call, "fingerprint": fingerprint, "arguments": arguments, "signature": signature}
+        request = {**call, **decision, "arguments": arguments, "signature": signature}
         return await self._ask("approve", request) or None
 
-    async def deny(self, call: CallAddress, fingerprint: str, error: bytes) -> str | None:
-        return await self._ask("deny", {**call, "fingerprint": fingerprint, "error": error}) or None
+    async def deny(self, call: CallAddress, decision: Decision, error: bytes) -> str | None:
+        return await self._ask("deny", {**call, **decision, "error": error}) or None
 
     async def give_result(
         self, call: CallAddress, fingerprint: str, outcome: CallOutcome, by_callback: bool

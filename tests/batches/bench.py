@@ -10,6 +10,7 @@ from offpath.ids import new_id
 from offpath.store.batches import Batches, Row
 
 QUEUE = "batch.default.async"
+DECISION = {"fingerprint": "x", "by": "operator", "reason": None}
 ERROR = b'{"code":"tool_error","message":"no"}'
 ENDINGS = {"succeeded", "failed", "rejected", "cancelled", "interrupted"}
 STATUSES = get_args(CallStatus)
@@ -66,7 +67,7 @@ class Bench:
 
     async def approve_all(self, batch_id):
         for call in await self.calls(batch_id, ["needs_approval"]):
-            await self.store.turns.approve({"id": call["id"], "tenant": "a", "turn": None}, "x", None)
+            await self.store.turns.approve({"id": call["id"], "tenant": "a", "turn": None}, DECISION, None)
 
     async def sweep(self, retention=3600):
         return await self.store.work.sweep([], {"batch": retention})

@@ -11,7 +11,7 @@ from offpath.store import Refused
 from offpath.store.batches import Row
 from offpath.store.calls import Calls
 
-from .bench import ENDINGS, ERROR, QUEUE, STATUSES, rows
+from .bench import DECISION, ENDINGS, ERROR, QUEUE, STATUSES, rows
 
 GIVEN_BACK = {
     "declined": {"status": "declined", "queue": QUEUE},
@@ -33,11 +33,11 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
     async def settle(bench, call):
         address = {"id": call["id"], "tenant": "a", "turn": None}
         if call["status"] == "needs_result":
-            await bench.store.turns.give_result(address, "x", {"status": "succeeded", "result": b"1"}, False)
+            await bench.store.turns.give_result(address, DECISION, {"status": "succeeded", "result": b"1"}, False)
         elif chance.random() < 0.7:
-            await bench.store.turns.approve(address, "x", None)
+            await bench.store.turns.approve(address, DECISION, None)
         else:
-            await bench.store.turns.deny(address, "x", ERROR)
+            await bench.store.turns.deny(address, DECISION, ERROR)
 
     async def check(bench, batch_id, size, seen):
         batch, calls = await bench.read(batch_id), await bench.calls(batch_id)

@@ -54,6 +54,9 @@ def test_calls_are_approved_with_edits_or_denied_by_keyboard(console, cluster, a
     pay, other, keyboard = console.entry("pay"), console.entry("pay_as_user"), console.page.keyboard
     other.get_by_label("Reason").fill("Not today")
 
+    pay.get_by_label("Arguments").fill("null")
+    console.press("Approve", pay)
+    expect(pay.get_by_role("alert")).to_contain_text("must be a JSON object")
     pay.get_by_label("Arguments").fill(f'{{"name": "{name}", "amount": "lots"}}')
     keyboard.press("Tab")
     keyboard.press("Enter")
@@ -62,6 +65,8 @@ def test_calls_are_approved_with_edits_or_denied_by_keyboard(console, cluster, a
     keyboard.press("Tab")
     keyboard.press("Enter")
     expect(pay).to_contain_text('"amount": 12345678901234567891')
+    expect(pay).to_contain_text('"amount": 500')
+    expect(pay).to_contain_text("Approved by operator")
     expect(pay).to_be_focused()
     for key in ("Tab", "Tab", "Tab", "Enter"):
         keyboard.press(key)

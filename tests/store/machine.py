@@ -7,6 +7,7 @@ few turns get far. An action chooses its subject with `pick`, and does nothing i
 import json
 import sys
 from collections import Counter
+from contextlib import suppress
 from itertools import pairwise, product
 
 import msgpack
@@ -16,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from offpath.jsontext import dumps
 from offpath.models.base import Prompt
+from offpath.store import Refused
 from offpath.testing import Ask, Say
 from tests.harness.client import ENDINGS
 from tests.models.support import FIND
@@ -93,6 +95,7 @@ class Conversations(RuleBasedStateMachine):
         self.turns, self.calls = {}, {}  # As last read.
         self.resumed, self.ever_resumed = set(), set()  # The first: since the turns were last read.
         self.settlements, self.starts, self.retries = {}, Counter(), Counter()
+        self.logs = {}  # Each turn's events, as last read.
         self.accept("first", "queue", webhook=False, keyed=False)
 
     @rule(dice=st.randoms(use_true_random=True))
@@ -125,10 +128,12 @@ class Conversations(RuleBasedStateMachine):
 
     def _settlement(self, call, how):
         address, turns = {"id": call["id"], "tenant": TENANT, "turn": None}, self.store.turns
+        decision = {"fingerprint": how, "by": "operator", "reason": None}
         if how == "deny":
-            return turns.deny(address, how, ERROR)
+            return turns.deny(address, decision, ERROR)
         if how in ("approve", "edit"):
-            return turns.approve(address, how, dumps(call["arguments"] | {"edited": True}) if how == "edit" else None)
+            edited = dumps(call["arguments"] | {"edited": True}) if how == "edit" else None
+            return turns.approve(address, decision, edited)
         outcome = {"status": "succeeded", "result": dumps(call["arguments"]["tag"])}
         return turns.give_result(address, how, outcome, how == "callback")
 
@@ -338,6 +343,16 @@ class Conversations(RuleBasedStateMachine):
             assert (turn["status"] == "needs_input") == asks
             assert not waits or turn["status"] not in ENDINGS
         self.turns, self.calls, self.resumed = turns, calls, set()
+
+    @invariant()
+    def events_never_change(self):
+        """But for the `end` that a retry takes back."""
+        for turn_id in list(self.turns)[-4:]:
+            with suppress(Refused):
+                events = self.run(self.store.turns.events(TENANT, turn_id, 0)).events
+                for before, event in zip(self.logs.get(turn_id, ()), events, strict=False):
+                    assert event == before or (before.type == "end" and turn_id in self.ever_resumed)
+                self.logs[turn_id] = events
 
     def _is_gated(self, turn):
         return self.store.redis.zscore("offpath:gate:model:chat", turn["id"]) is not None

@@ -39,6 +39,14 @@ def restore(cluster, receiver):
     return released
 
 
+def without_new_fields(now, then):
+    if isinstance(then, dict):
+        return {field: without_new_fields(now[field], value) for field, value in then.items()}
+    if isinstance(then, list):
+        return [without_new_fields(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
 def test_what_the_last_release_stored_opens_whole_and_goes_on(start_cluster, receiver):
     cluster = start_cluster(tools=[HERE / "tools.py"], workers=0)
     cluster.model.default = lambda request: Say(json.dumps([request.user_texts, request.all_results]))
@@ -50,10 +58,9 @@ def test_what_the_last_release_stored_opens_whole_and_goes_on(start_cluster, rec
 
     for name, record in old.items():
         now = api.read(batches.path(record) if name == "batch" else f"/v1/turns/{record['id']}")
-        assert {field: now[field] for field in record} == record
+        assert without_new_fields(now, record) == record
     events = list(api.events(old["failed"]))
-    events[-1].data["turn"].pop("links", None)
-    assert list(map(list, events)) == released["events_of_failed"]
+    assert without_new_fields(list(map(list, events)), released["events_of_failed"]) == released["events_of_failed"]
     repeat = api.send_turn("First", conversation_id="chat", headers={"Idempotency-Key": "first"})
     assert repeat["id"] == old["first"]["id"]
 

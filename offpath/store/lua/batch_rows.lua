@@ -61,17 +61,18 @@ end
 -- store/batches.py reads the same fields.
 function batches.write_outcome(batch, call, blobs)
   redis.call('HSET', keys.outcomes .. batch.id, call.row, table.concat({
-    call.run, call.attempts, call.created, call.ended, blobs.arguments or '', blobs.late or '', blobs.error or '',
-    blobs.result or '',
+    blobs.decision and call.run .. ' ' .. blobs.decision or call.run, call.attempts, call.created, call.ended,
+    blobs.arguments or '', blobs.late or '', blobs.error or '', blobs.result or '',
   }, '\n'))
 end
 
 -- Writes down how a call ended, so that its record can go. Returns its error.
 function batches.fold(batch, call)
   local result, error, late = records.get(call, 'result', 'error', 'late')
-  local arguments = call.edited and records.get(call, 'arguments')
+  local arguments = (call.edited or call.revision) and records.get(call, 'arguments')
+  local decision = call.decided and records.get(call, 'decision')
   batches.note_result(batch, #(result or error or ''))
-  batches.write_outcome(batch, call, { arguments = arguments, late = late, error = error, result = result })
+  batches.write_outcome(batch, call, { arguments = arguments, decision = decision, late = late, error = error, result = result })
   return error
 end
 
@@ -140,4 +141,19 @@ function ops.batch_rows(request)
   bytes_read = bytes_read + size
   local after = request.first + position
   return { fields = fields, next = after < batch.total and after }
+end
+
+-- The row whose latest call has this id, as the same five fields.
+function ops.batch_call(request)
+  local batch_id, row = request.id:match('^call(_%x+)_(%d+)')
+  local batch = batch_id and batches.find({ id = 'batch' .. batch_id, tenant = request.tenant })
+  row = tonumber(row)
+  if batch and row < batch.total then
+    local status, call, unstarted = standing(batch, row, redis.call('GETRANGE', keys.marks .. batch.id, row, row))
+    local id, described = describe(batch, row, status, call, unstarted)
+    if id == request.id then
+      return { row, status, redis.call('HGET', keys.rows .. batch.id, row), id, described }
+    end
+  end
+  return refuse('not_found')
 end

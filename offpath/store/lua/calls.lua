@@ -17,13 +17,15 @@ local function owner_of(call)
   return calls.owners[call.turn and 'turn' or 'batch']
 end
 
-local function move(call, status, error)
+local function move(call, status, error, expires)
   local previous = call.status
   if call.expires then
     timers.clear('expire', call.id)
-    call.expires = nil
   end
-  call.status = status
+  if expires then
+    timers.set('expire', call.id, expires)
+  end
+  call.status, call.expires = status, expires
   records.save(call)
   owner_of(call).changed(call, previous, error)
 end
@@ -60,17 +62,28 @@ function calls.queue(call, delay, error)
 end
 
 function calls.wait(call, status, span)
-  move(call, status)
-  call.expires = now + span
-  timers.set('expire', call.id, call.expires)
+  move(call, status, nil, now + span)
+end
+
+-- Earlier arguments are kept by revision, for the events that showed them. Revision 0 is what was requested.
+function calls.revise(call, arguments)
+  local previous = records.get(call, 'arguments')
+  if arguments ~= previous then
+    records.put(call, 'arguments:' .. (call.revision or 0), previous)
+    records.put(call, 'arguments', arguments)
+    call.revision = (call.revision or 0) + 1
+  end
 end
 
 -- `call` comes planned by a step or a batch, with the status that it starts in.
 function calls.create(call)
-  local status, arguments, error = call.status, call.arguments, call.error
+  local status, arguments, requested, error = call.status, call.arguments, call.requested, call.error
   call.kind, call.attempts, call.limit = 'call', 0, call.queue and 'tool.' .. call.name
-  call.status, call.arguments, call.error = nil, nil, nil
-  records.put(records.create(call), 'arguments', arguments)
+  call.status, call.arguments, call.requested, call.error = nil, nil, nil, nil
+  records.put(records.create(call), 'arguments', requested or arguments)
+  if requested then
+    calls.revise(call, arguments)
+  end
   if status == 'queued' then
     calls.queue(call)
   elseif status == 'rejected' then
@@ -102,24 +115,39 @@ function timers.handlers.expire(id)
   })
 end
 
--- `moment` shows the call as an event saw it. `brief` leaves out its outcome, which a link's holder is not shown.
-function calls.render(call, moment, brief)
-  local arguments, result, error, late
-  if brief then
-    arguments = records.get(call, 'arguments')
+-- What an event keeps of a call, beside its status, attempts and error. Most calls have none of it.
+function calls.snapshot(call)
+  local snapshot = {
+    revision = call.revision, progress = call.progress, expires = call.expires, approver = call.approver,
+    decided = call.decided,
+  }
+  return next(snapshot) and snapshot or nil
+end
+
+local function arguments_at(call, revision, latest)
+  return revision == (call.revision or 0) and latest or records.get(call, 'arguments:' .. revision)
+end
+
+-- `view.moment` shows the call as an event saw it, and `view.in_event` leaves out an outcome that may come later still.
+-- `view.brief` leaves out any outcome, which a link's holder is not shown.
+function calls.render(call, view)
+  view = view or {}
+  local shown, arguments, result, error, late = view.moment or call, nil, nil, nil, nil
+  if view.brief or not calls.ENDINGS[shown.status] then
+    arguments, error = records.get(call, 'arguments'), view.moment and shown.error
   else
     arguments, result, error, late = records.get(call, 'arguments', 'result', 'error', 'late')
   end
-  local status, attempts, ended = call.status, call.attempts, call.ended
-  if moment and not calls.ENDINGS[moment.status] then
-    status, attempts, error, result, late, ended = moment.status, moment.attempts, moment.error, nil, nil, nil
-  end
   return '{"id":"' .. call.id .. '","name":' .. json_text(call.name) .. ',"step":' .. (call.step or 'null')
-    .. ',"arguments":' .. arguments .. ',"status":"' .. status .. '","result":' .. (result or 'null')
-    .. ',"error":' .. (error or 'null') .. ',"progress":' .. json_text(call.progress) .. ',"attempts":' .. attempts
-    .. ',"client":' .. (call.client and 'true' or 'false') .. ',"approver":' .. json_text(call.approver)
-    .. ',"late_outcome":' .. (late or 'null') .. ',"expires_at":' .. json_time(call.expires)
-    .. ',"created_at":' .. json_time(call.created) .. ',"ended_at":' .. json_time(ended) .. '}'
+    .. ',"arguments":' .. arguments_at(call, shown.revision or 0, arguments)
+    .. ',"requested_arguments":' .. arguments_at(call, 0, arguments) .. ',"status":"' .. shown.status
+    .. '","result":' .. (result or 'null') .. ',"error":' .. (error or 'null')
+    .. ',"progress":' .. json_text(shown.progress) .. ',"attempts":' .. shown.attempts
+    .. ',"client":' .. (call.client and 'true' or 'false') .. ',"approver":' .. json_text(shown.approver)
+    .. ',"decision":' .. (shown.decided and records.get(call, 'decision') or 'null')
+    .. ',"late_outcome":' .. (not view.in_event and late or 'null') .. ',"expires_at":' .. json_time(shown.expires)
+    .. ',"created_at":' .. json_time(call.created)
+    .. ',"ended_at":' .. json_time(calls.ENDINGS[shown.status] and call.ended) .. '}'
 end
 
 function calls.for_model(call)

@@ -37,7 +37,7 @@ end
 
 function calls.outcomes.needs_approval(call, outcome)
   call.attempts, call.approver, call.defaults_shown = call.attempts - 1, outcome.approver, true
-  records.put(call, 'arguments', outcome.arguments)
+  calls.revise(call, outcome.arguments)
   calls.wait(call, 'needs_approval', outcome.delay)
   if call.turn then
     deliveries.announce(records.load(call.turn), 'turn.needs_input')

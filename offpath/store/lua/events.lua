@@ -57,8 +57,14 @@ function render.step(_, step, attempt)
   return '"step":' .. step .. ',"attempt":' .. attempt
 end
 
-function render.call(turn, number, status, attempts, error)
-  return '"call":' .. calls.render(turns.call(turn, number), { status = status, attempts = attempts, error = error }, brief)
+function render.call(turn, number, status, attempts, error, snapshot)
+  local call = turns.call(turn, number)
+  local moment = snapshot or {}
+  if not snapshot and status == call.status and call.expires then -- A wait that was stored without a snapshot.
+    moment.approver, moment.expires = call.approver, call.expires
+  end
+  moment.status, moment.attempts, moment.error = status, attempts, error
+  return '"call":' .. calls.render(call, { moment = moment, in_event = true, brief = brief })
 end
 
 function render.progress(turn, number, text)
@@ -74,7 +80,7 @@ function render.text_reset(_, step)
 end
 
 render['end'] = function(turn)
-  return '"turn":' .. turns.render(turn, brief)
+  return '"turn":' .. turns.render(turn, { in_event = true, brief = brief })
 end
 
 local function render_event(turn, type, time, ...)

@@ -26,7 +26,7 @@ function ops.leg(request)
   for position, call in ipairs(client_calls(turn)) do
     tokens[position] = { call.step, unpack(call.tokens) }
   end
-  local brief = turns.render(turn, true) -- A response shows no call's outcome.
+  local brief = turns.render(turn, { brief = true }) -- A response shows no call's outcome.
   return { turn = brief, label = label, step = turn.step, attempt = turn.attempts or 0, tokens = tokens }
 end
 

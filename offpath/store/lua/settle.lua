@@ -24,17 +24,23 @@ local function settle(request, slot, may, is_open, apply)
   return records.load(call.id) and calls.render(call) or nil
 end
 
-local function decide(request, apply)
+local function decide(request, approved, apply)
+  local function record_and_apply(call)
+    call.decided = true
+    records.put(call, 'decision', '{"approved":' .. tostring(approved) .. ',"by":' .. json_text(request.by)
+      .. ',"reason":' .. json_text(request.reason) .. ',"at":' .. json_time(now) .. '}')
+    apply(call)
+  end
   return settle(request, 'decision', function(call) return call.approver == 'user' end,
-    function(call) return call.status == 'needs_approval' end, apply)
+    function(call) return call.status == 'needs_approval' end, record_and_apply)
 end
 
 function ops.approve(request)
-  return decide(request, function(call)
+  return decide(request, true, function(call)
     if request.arguments then
       call.edited, call.screen, call.status_text = true, true, nil
       call.signature = request.signature or call.signature
-      records.put(call, 'arguments', request.arguments)
+      calls.revise(call, request.arguments)
     end
     call.approved_by = request.turn and 'user' or 'operator'
     calls.queue(call)
@@ -45,7 +51,7 @@ function ops.approve(request)
 end
 
 function ops.deny(request)
-  return decide(request, function(call)
+  return decide(request, false, function(call)
     calls.finish(call, { status = 'rejected', error = request.error })
   end)
 end

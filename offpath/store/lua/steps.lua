@@ -160,7 +160,7 @@ function owner.changed(call, previous, error)
   local turn = records.load(call.turn)
   tally(turn, call, previous, -1)
   tally(turn, call, call.status, 1)
-  events.add(turn, 'call', call.number, call.status, call.attempts, error)
+  events.add(turn, 'call', call.number, call.status, call.attempts, error, calls.snapshot(call))
   if call.ended and call.status ~= 'succeeded' then
     turns.note_failure(turn, call, call.status)
   end

@@ -31,11 +31,12 @@ function turns.only_waits(turn)
   return turn.phase == 'calls' and turn.open > 0 and turn.open == turn.waiting
 end
 
-function turns.render(turn, brief)
+-- `view` is that of calls.render.
+function turns.render(turn, view)
   local message, answer, error, metadata = records.get(turn, 'message', 'answer', 'error', 'metadata')
   local rendered_calls = {}
   for number = 1, turn.calls do
-    rendered_calls[number] = calls.render(turns.call(turn, number), nil, brief)
+    rendered_calls[number] = calls.render(turns.call(turn, number), view)
   end
   return '{"id":"' .. turn.id .. '","object":"turn","conversation_id":' .. json_text(turn.conversation)
     .. ',"sequence":' .. turn.sequence .. ',"version":' .. turn.version .. ',"status":"' .. turn.status
@@ -242,7 +243,7 @@ function ops.turn(request)
   end
   local unchanged = request.after and turn.version <= request.after and turn.phase ~= 'ended'
   if not unchanged and not (request.settled and turn.status == 'looking_it_up') then
-    return turns.render(turn, request.brief)
+    return turns.render(turn, { brief = request.brief })
   end
 end
 
@@ -252,5 +253,5 @@ function ops.cancel_turn(request)
     return refuse('not_found')
   end
   turns.cancel(turn)
-  return turns.render(turn, request.brief)
+  return turns.render(turn, { brief = request.brief })
 end
