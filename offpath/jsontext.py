@@ -29,12 +29,18 @@ def loads_bounded(text: bytes) -> Any:
 
 def too_deep(text: bytes) -> bool:
     """For valid JSON. Working on the text is many times quicker than walking the value."""
-    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+    if len(text) <= 2 * MAX_DEPTH:
+        return False
+    # Unlike counting, removing stops at a limit and skips quickly over other bytes.
+    rest = text.replace(b"[", b"", MAX_DEPTH + 1).replace(b"{", b"", MAX_DEPTH + 1)
+    if len(text) - len(rest) <= MAX_DEPTH:
         return False
     brackets = _outline(text).replace(b",", b"")
     for _ in range(MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")  # Takes off the innermost level everywhere.
-    return bool(brackets)
+        if not brackets:
+            return False
+    return True
 
 
 def count_values(text: bytes) -> int:
