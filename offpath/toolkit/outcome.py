@@ -5,7 +5,9 @@ import traceback
 from typing import Any, Literal, NamedTuple
 
 from offpath import jsontext
-from offpath.toolkit.signals import Defer, Retry, ToolError
+from offpath.toolkit.result_types import TooLarge
+from offpath.toolkit.results import result_json
+from offpath.toolkit.signals import Defer, Retry, ToolError, defer_seconds, retry_seconds
 from offpath.toolkit.text import clip, message_of
 
 MAX_MESSAGE_CHARS = 4000
@@ -48,16 +50,17 @@ def too_large(max_bytes: int) -> Outcome:
 
 def returned(value: Any, max_bytes: int) -> Outcome:
     try:
-        result = jsontext.dumps(value)
-        if len(result) > max_bytes:
-            return too_large(max_bytes)
-        if jsontext.too_deep(result):
-            raise ValueError(f"it nests deeper than {jsontext.MAX_DEPTH} levels")
+        result = result_json(value, max_bytes)
         plain = jsontext.loads(result) if result.startswith(b'{"error":') else None
+    except TooLarge:
+        return too_large(max_bytes)
     except BaseException as error:  # Serialisers are the tool's code too.
         told = "The tool ran, but its result could not be stored as JSON"
         return failure("invalid_result", f"{told}: {message_of(error)}", told + ".")
-    if isinstance(plain, dict) and len(plain) == 1 and (reason := plain.get("error")) is not None:
+    # False, 0 and empty values say that nothing went wrong, and a float is a measurement.
+    if plain and len(plain) == 1 and (reason := plain["error"]) and not isinstance(reason, float):
+        if reason is True:
+            reason = "The tool failed."
         return failure("tool_error", reason if isinstance(reason, str) else jsontext.dumps(reason).decode())
     return Outcome("succeeded", result)
 
@@ -66,12 +69,15 @@ def raised(name: str, error: BaseException) -> Outcome:
     error = sole_cause(error)
     if isinstance(error, Ended):
         return error.outcome
-    if isinstance(error, Defer):
-        return Outcome("deferred", delay=error.timeout)
     message = message_of(error)
-    if isinstance(error, Retry):
-        failed = failure("retries_exhausted", message or "The tool could not finish for now.")
-        return failed._replace(status="retry", delay=error.after)
+    try:  # A subclass or an assignment may have set the delay, so it is checked again.
+        if isinstance(error, Defer):
+            return Outcome("deferred", delay=defer_seconds(error.timeout))
+        if isinstance(error, Retry):
+            failed = failure("retries_exhausted", message or "The tool could not finish for now.")
+            return failed._replace(status="retry", delay=retry_seconds(error.after))
+    except (TypeError, ValueError) as fault:
+        error = fault
     if isinstance(error, ToolError):
         return failure("tool_error", message or "The tool failed.")
     log_fault(f"Tool {name}", error)

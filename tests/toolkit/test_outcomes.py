@@ -4,6 +4,7 @@ import threading
 from datetime import date, timedelta
 from decimal import Decimal
 
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,7 +45,7 @@ def outcome_of(request):
         (None, None),
         (Receipt(total="1.50", day="2027-01-04"), {"total": "1.50", "day": "2027-01-04"}),
         ([2**70 + 1, [], float("nan")], [2**70 + 1, [], None]),
-        ({"error": None}, {"error": None}),
+        *(({"error": nothing}, {"error": nothing}) for nothing in (None, False, 0, "", [], {}, 0.03)),
         ({"error": "late", "id": 1}, {"error": "late", "id": 1}),
     ],
 )
@@ -79,7 +80,67 @@ def test_retry_and_defer_carry_their_delay(outcome_of):
     assert (deferred.status, deferred.delay) == ("deferred", 5)
 
 
-@pytest.mark.parametrize("value", [object(), b"\xff", json.loads("[" * 100 + "]" * 100)])
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [(True, "The tool failed."), (404, "404"), ({"code": 7}, '{"code":7}'), ("a\ud83d", "a\ufffd")],
+)
+def test_an_error_that_is_not_plain_text_still_fails_the_call(outcome_of, reason, message):
+    assert outcome_of({"error": reason}).error == {"code": "tool_error", "message": message}
+
+
+@pytest.mark.parametrize(("signal", "name"), [(Retry, "after"), (Defer, "timeout")])
+@pytest.mark.parametrize(
+    ("delay", "shown"),
+    [
+        (1e18, "1e+18"),
+        (10**400, "inf"),
+        (float("nan"), "nan"),
+        (float("inf"), "inf"),
+        (Decimal("NaN"), "nan"),
+        (-1, "-1"),
+        (timedelta(seconds=-5), "-5"),
+        (timedelta.max, "8.64e+13"),
+        ("30", "str"),
+        (True, "bool"),
+        (date(2027, 1, 4), "date"),
+        (numpy.timedelta64(5, "ns"), "timedelta64"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_bad_delay_is_named_however_it_was_set(signal, name, delay, shown):
+    def passing():
+        raise signal(**{name: delay})
+
+    def assigning():
+        error = signal()
+        setattr(error, name, delay)
+        raise error
+
+    for function in (passing, assigning):
+        outcome = bench_of(function).once("tool")
+        assert (outcome.status, outcome.error["code"]) == ("failed", "tool_exception")
+        assert f"{signal.__name__}'s {name} must be" in outcome.error["message"]
+        assert outcome.error["message"].endswith(f"not {shown}")
+
+
+def test_any_kind_of_number_is_a_delay_and_only_a_retry_may_have_none():
+    delays = [0, Decimal("1.5"), numpy.int64(2), numpy.float32(2.5)]
+    assert [Retry(after=delay).after for delay in delays] == [0, 1.5, 2, 2.5]
+    with pytest.raises(ValueError, match="more than 0"):
+        Defer(0)
+    with pytest.raises(TypeError, match=r"Retry\(after="):
+        Retry(30)
+
+
+def test_a_subclass_need_not_set_a_delay(outcome_of):
+    class Busy(Retry):
+        def __init__(self): ...
+
+    outcome = outcome_of(Busy())
+    assert (outcome.status, outcome.delay) == ("retry", None)
+
+
+@pytest.mark.parametrize("value", [object(), json.loads("[" * 100 + "]" * 100)])
 def test_a_result_with_no_json_form_says_that_the_tool_ran(outcome_of, value):
     outcome = outcome_of(value)
     assert outcome.error["code"] == "invalid_result"
