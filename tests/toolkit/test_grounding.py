@@ -1,3 +1,4 @@
+import time
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -62,6 +63,49 @@ def found(value, *history):
         ("Straße 5", "STRASSE\n5"),
         ("Paris", "London-Paris"),
         (date(2027, 1, 4), "on 2027-01-04"),
+        (date(2027, 1, 4), "on 2027-01-04 10:30"),
+        ("DE00123456789012345678", "IBAN DE00 1234 5678 9012 3456 78"),
+        ("GB00 BANK 1234 5678 9012 34", "gb00bank12345678901234."),
+        ("12345678900", "CPF 123.456.789-00"),
+        ("123.456.789-00", "CPF 12345678900"),
+        ("SW1A 1AA", "postcode sw1a1aa"),
+        ("AB1234", "sku ab 1234"),
+        ("ab_12", "AB-12"),
+        ("abc-defg-hij", "room abcdefghij"),
+        ("00-1a-2b-3c-4d-5e", "00:1A:2B:3C:4D:5E"),
+        ("123456", "sort code 12-34-56"),
+        *(("2025550143", text) for text in ("call (202) 555-0143", "202.555.0143", "202 555 0143", "(202-555-0143)")),
+        *((value, "call 2025550143") for value in ("202-555-0143", "(202) 555-0143")),
+        *((value, "call (202) 555-0143 2 times") for value in (2025550143, "(202) 555-0143", "202-555-0143", 2)),
+        *((value, "call +44 7700 900123") for value in ("+447700900123", "447700900123", "+44-7700-900123")),
+        ("+33612345678", "+33 6 12 34 56 78"),
+        ("+12025550143", "+1 (202) 555-0143"),
+        ("9876543210", "98765 43210"),
+        ("09000000000", "電話は090-0000-0000です"),
+        *((value, "الطلبان 4820 و4821") for value in (4820, 4821)),
+        *(
+            ("bob@example.com", text)
+            for text in ("it's bob@example.com.Thanks", "'bob@example.com'", "to=bob@example.com")
+        ),
+        ("bob@mail.example.com", "bob@mail.example.Com"),
+        *((50, text) for text in ("50eur", "EUR50", "50kg", "Rs.50", "- 50", "well...50", "$50.00", "50元", "50%")),
+        *((-50, text) for text in ("balance is -50", "-$50", "$-50", "EUR -50")),
+        (500, "500руб"),
+        (0.5, "$.50"),
+        *((1500, text) for text in ("$1,500", "1.500 €", "1 500 €", "1.5k")),
+        (1250.5, "1 250,50 €"),
+        (3.499, "$3.499"),
+        (50000, "退款5万元"),
+        (2_500_000, "2.5 million"),
+        *((4821, text) for text in ("4820\n4821\n4822", "4820, 4821, 4822", "4820 4821", "4820/4821", "[7,4821]")),
+        *((4821, text) for text in ("order 4821 2 days ago", "no:-4821", "4821,2027-01-04,12.50", "mug,4821,2")),
+        *((4821, text) for text in ("2027-01-04 4821", "/orders/4821/items", "4821   100   250", "(4821)")),
+        *((4821, text) for text in ("order 4821 2027-01-04", "04-01-2027 4821", "4821 k thanks")),
+        *((value, "AB-12 100 units") for value in ("AB-12", 100)),
+        (1250, "EUR1 250"),
+        ("0013", "0012,0013"),
+        ("10.0.0.1", "ping 10.0.0.1."),
+        ("https://shop.example/a", "see https://shop.example/a."),
     ],
 )
 def test_a_value_is_found_however_it_was_typed(value, text):
@@ -81,6 +125,36 @@ def test_a_value_is_found_however_it_was_typed(value, text):
         ("bob@example.com", "jim.bob@example.com"),
         ("bob@example.com", "bob@example.com.au"),
         (date(2027, 1, 4), "4 January 2027"),
+        *((value, "refund 12,50 €") for value in (12, 50, 1250, "50", "1250")),
+        *((value, "remboursez 1 250 €") for value in (1, 250)),
+        *((value, "12,50-13,50 €") for value in (12, 50)),
+        *((50, text) for text in ("refund $.50", "balance is -50", "-$50", "50k", "50 million", "A50eur", "50eurx")),
+        *((1.5, text) for text in ("refund $1,500", "1.500 €")),
+        *((value, "退款5万3000元") for value in (5, 3000, 50000)),
+        (5, "退款5万元"),
+        *((value, "call 202-555-0143") for value in (202, 555, 143, "0143", "555-0143", "5550143", "+2025550143")),
+        *((value, "call (202) 555-0143") for value in (202, 555, "5550143")),
+        *((value, "call 202 555-0143") for value in (202, 202555)),
+        *((value, "+44 7700 900123") for value in (44, 7700, 900123, "7700900123", "+447700")),
+        *((value, "tracking 9400 1234 5678") for value in (9400, 1234, 5678, "94001234", "1234 5678")),
+        *((value, "DE00 1234 5678 9012 3456 78") for value in (1234, "DE001234", "DE00 1234 5678 9012 3456")),
+        *((value, "at 10:30") for value in (10, 30, 1030)),
+        (2027, "04/01/2027"),
+        *((value, "AB-12-C") for value in ("ab12", "ab 12")),
+        *(("1234567", text) for text in ("12345.67", "12345,67", "-1234567", "123\n4567", "123, 4567")),
+        ("12.50", "1250"),
+        ("12.50", "-12.50"),
+        ("v12", "v1.2"),
+        ("2027-1-14", "2027-11-4"),
+        ("192.168.1.11", "192.168.11.1"),
+        ("192.168.1.1", "192.168.1.1.5"),
+        ("nowhere", "now here"),
+        ("neil@example.com", "mail o'neil@example.com"),
+        ("jimbob@example.com", "jim.bob@example.com"),
+        ("bob@example.co", "bob@example.co.Uk"),
+        ("shop1.example.com", "shop-1.example.com"),
+        ("https://shop.example/a", "https://shop.example/a/b"),
+        (float("nan"), "nan"),
     ],
 )
 def test_a_part_of_another_token_is_not_found(value, text):
@@ -157,6 +231,44 @@ def test_any_whole_number_is_found_in_any_spelling_and_its_neighbours_are_not(nu
 def test_a_code_is_found_exactly_when_it_is_one_of_the_words(words):
     code, *others = words
     assert found(code, said(", ".join(others).upper())) == (code in others)
+
+
+@seeded
+@given(st.lists(st.integers(1000, 9999).map(str), min_size=3, max_size=6), st.data())
+def test_an_identifier_matches_whatever_its_separators_and_never_in_part(groups, data):
+    separators = st.sampled_from(["", " ", "-", "."])
+    prefix, written = data.draw(st.sampled_from(["", "DE"])), data.draw(separators)
+    message = said(f"It is {prefix}{written.join(groups)}, thanks.")
+    assert found(prefix + data.draw(separators).join(groups), message)
+    for part in (prefix + "".join(groups[:-1]), "".join(groups[1:]), groups[1], int(groups[-1])):
+        assert not found(part, message)
+
+
+@seeded
+@given(st.integers(1, 10**9), st.integers(1, 99), st.sampled_from([",.", ".,", " ,", "'."]), st.data())
+def test_an_amount_is_found_and_its_pieces_are_not(units, cents, marks, data):
+    spelled = f"{units:,}".replace(",", marks[0]) + f"{marks[1]}{cents:02}"
+    message = said(data.draw(st.sampled_from(["${}", "{} €", "EUR{}", "{}eur", "pay {}."])).format(spelled))
+    assert found(Decimal(f"{units}.{cents:02}"), message)
+    assert not any(found(piece, message) for piece in (units, cents, units % 1000, units * 100 + cents))
+
+
+@seeded
+@given(*[st.text("01 9-+.,:/()$€k@a'\n万", max_size=25)] * 2)
+def test_any_run_of_digits_and_marks_is_found_where_it_is_quoted(value, rest):
+    assert found(value, said(f'{rest} " {value} " {rest}'))
+
+
+@pytest.mark.parametrize("piece", ["1", "1 ", "111 ", "11-", "11 ", "1,", "+1 (", "a@a.", "a-", " "])
+def test_time_is_linear_in_the_text(piece):
+    values = [("value", value) for value in (7, "1" * 40, "1 " * 500 + "1", "a" * 40, "a@a.a")]
+
+    def seconds(size):
+        message, start = said(piece * (size // len(piece))), time.process_time()
+        assert ("value", 7) in ungrounded(values, [message])
+        return time.process_time() - start
+
+    assert seconds(80_000) < 24 * seconds(10_000) + 0.1  # A quadratic search would take 64 times as long.
 
 
 @seeded
