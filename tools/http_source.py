@@ -12,8 +12,10 @@ import aiohttp
 from pydantic import Field, field_validator
 
 from offpath import jsontext
+from offpath.models.names import wire_names
 from offpath.settings import Settings
 from offpath.toolkit import Context, Defer, Retry, Toolbox, ToolError
+from offpath.toolkit.names import SERVER_NAME
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.outcome import Ended, failure, internal_failure, too_large, unanswered
 from offpath.toolkit.outside import SchemaTool
@@ -30,10 +32,13 @@ IDLE_CONNECTION_SECONDS = 1
 
 def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
     pool = _Pool()
-    for name, entry in read_entries(path, "httpTools").items():
-        origin = f"HTTP tool {name} ({path})"
+    entries = read_entries(path, "httpTools")
+    plain_names = wire_names(entries)
+    for key, entry in entries.items():
+        origin = f"HTTP tool {key} ({path})"
+        name = key if SERVER_NAME.fullmatch(key) else plain_names[key]
         with blaming(origin):
-            toolbox.add(HttpTool(name, checked(_Endpoint, entry), origin, pool, settings.max_result_bytes))
+            toolbox.add(HttpTool(name, key, checked(_Endpoint, entry), origin, pool, settings.max_result_bytes))
     toolbox.connections.append(pool.opened)
 
 
@@ -81,14 +86,15 @@ class _Pool:
 
 
 class HttpTool(SchemaTool):
-    def __init__(self, name: str, endpoint: _Endpoint, origin: str, pool: _Pool, max_bytes: int) -> None:
+    def __init__(self, name: str, key: str, endpoint: _Endpoint, origin: str, pool: _Pool, max_bytes: int) -> None:
         super().__init__(endpoint.name or name, endpoint.description, endpoint.parameters, endpoint, origin)
+        self._remote_name = endpoint.name or key
         self._endpoint = endpoint
         self._pool = pool
         self._max_bytes = max_bytes
 
     async def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
-        call = {"name": self.name, "arguments": validated, **_describe(ctx)}
+        call = {"name": self._remote_name, "arguments": validated, **_describe(ctx)}
         body = jsontext.dumps({"type": "tool.call", "timestamp": datetime.now(UTC), "data": call})
         headers = self._endpoint.headers | signed_headers(self._endpoint.secret.split(","), ctx.call_id, body)
         try:

@@ -1,7 +1,6 @@
 """The tools of the MCP servers in an `mcpServers` file."""
 
 import asyncio
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from offpath import jsontext
 from offpath.errors import SetupError
+from offpath.models.names import wire_names
 from offpath.settings import Settings
 from offpath.toolkit import Context, Retry, Toolbox, ToolError
 from offpath.toolkit.options import Options, checked
@@ -72,16 +72,17 @@ def _add_tools(toolbox: Toolbox, server: Server, entry: _Entry, listed: list[typ
     offered = {remote.name: remote for remote in listed}
     if unknown := [name for name in (*(entry.only or ()), *entry.tools) if name not in offered]:
         raise SetupError(f"{origin} has no tool named {unknown[0]}. It has: {', '.join(offered) or 'none'}.")
-    for remote in offered.values():
-        if entry.only is not None and remote.name not in entry.only:
-            continue
+    chosen = [remote for remote in offered.values() if entry.only is None or remote.name in entry.only]
+    unnamed = [remote for remote in chosen if not entry.tools.get(remote.name, {}).get("name")]
+    names = wire_names([entry.prefix + remote.name for remote in unnamed])
+    for remote in chosen:
         if remote.execution and remote.execution.task_support == "required":
             log.warning("%s: %s is left out, because it runs only as an MCP task", origin, remote.name)
             continue
         with blaming(f"{origin}, tool {remote.name}"):
             # The server's own hints are not read: only the operator may say that a repeat is harmless.
             options = checked(Options, entry.defaults | entry.tools.get(remote.name, {}))
-            tool = McpTool(server, remote, entry.prefix, options, origin)
+            tool = McpTool(server, remote, options.name or names[entry.prefix + remote.name], options, origin)
         try:
             toolbox.add(tool)
         except SetupError as clash:
@@ -91,8 +92,7 @@ def _add_tools(toolbox: Toolbox, server: Server, entry: _Entry, listed: list[typ
 class McpTool(SchemaTool):
     needs_mcp = True
 
-    def __init__(self, server: Server, remote: types.Tool, prefix: str, options: Options, origin: str) -> None:
-        name = options.name or prefix + re.sub(r"[^A-Za-z0-9_-]", "_", remote.name)  # MCP allows dots; models do not.
+    def __init__(self, server: Server, remote: types.Tool, name: str, options: Options, origin: str) -> None:
         description = options.description or remote.description or remote.title or remote.name
         super().__init__(name, description, remote.input_schema, options, origin)
         self._server = server

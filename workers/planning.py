@@ -8,12 +8,14 @@ from typing import Any
 from offpath import jsontext
 from offpath.history import RequestedCall
 from offpath.ids import fingerprint
+from offpath.models.names import aliases_of
 from offpath.routing import call_queue
 from offpath.store.calls import CallPlan
 from offpath.store.steps import StepClaim
 from offpath.store.work import milliseconds
 from offpath.toolkit import ClientTool, Rejected, Tool, ungrounded, ungrounded_error
 from offpath.toolkit.checks import Decision
+from offpath.toolkit.names import MAX_NAME_CHARS, intended_name
 
 from .checks import RequestChecks
 from .job import Worker, error_json
@@ -21,7 +23,6 @@ from .offer import read_offer
 from .processes.messages import CallFacts
 
 MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
-_LONGEST_NAME = 128
 _MOST_NAMES_LISTED = 20
 
 
@@ -46,6 +47,10 @@ class Planner:
         )
 
     async def plan(self, requests: list[RequestedCall]) -> list[CallPlan]:
+        """It also corrects each request's name, so that the history holds the tool's own."""
+        for request in requests:
+            if request["name"] not in self.offer.tools and len(request["name"]) <= 2 * MAX_NAME_CHARS:
+                request["name"] = self._intended(request["name"])
         plans = (self._plan(number, request) for number, request in enumerate(requests, self._claim["calls"] + 1))
         tools = (self.offer.tools.get(request["name"]) for request in requests)
         # Users' code may be slow. Without any, tasks would cost more than the checks.
@@ -54,8 +59,8 @@ class Planner:
         return [await plan for plan in plans]
 
     async def _plan(self, number: int, request: RequestedCall) -> CallPlan:
-        name, arguments = request["name"][:_LONGEST_NAME], request["arguments"]
-        tool = self.offer.tools.get(name)
+        name, arguments = request["name"][:MAX_NAME_CHARS], request["arguments"]
+        tool = self.offer.tools.get(request["name"])
         label = name if isinstance(tool, Tool) else "(client)" if tool else "(unknown)"
         plan: CallPlan = {"name": name, "label": label, "arguments": jsontext.dumps(arguments)}
         try:
@@ -64,7 +69,7 @@ class Planner:
             if tool is None:
                 raise self._unknown(name)
             checks = RequestChecks(self._worker, tool, arguments)
-            plan["signature"], grounded = await checks.inspect()
+            plan["signature"], grounded, for_client = await checks.inspect()
             self._check_repeat(plan["signature"])
             if grounded:
                 await self._check_grounded(grounded)
@@ -73,7 +78,15 @@ class Planner:
             if "signature" not in plan:
                 plan["signature"] = fingerprint([name, arguments])
             return plan | {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
+        if for_client:
+            plan["arguments"] = for_client
         return plan | self._dispatch(tool, decision)
+
+    def _intended(self, requested: str) -> str:
+        # With the tools that this turn withholds, so that a request for one of those runs no other.
+        names = self.offer.tools.keys() | self._worker.toolbox.tools.keys()
+        name = intended_name(requested, names, aliases_of(self.offer.declarations))
+        return name if name and name in self.offer.tools else requested
 
     def _dispatch(self, tool: Tool | ClientTool, decision: Decision) -> CallPlan:
         wait_timeout = self._worker.settings.wait_timeout
@@ -94,7 +107,8 @@ class Planner:
         return plan
 
     def _unknown(self, name: str) -> Rejected:
-        names = list(self.offer.tools)
+        aliases = dict(aliases_of(self.offer.declarations))
+        names = [aliases.get(offered, offered) for offered in self.offer.tools]
         if len(names) > _MOST_NAMES_LISTED:
             advice = f"The nearest names are: {', '.join(get_close_matches(name, names, 5, 0))}."
         else:

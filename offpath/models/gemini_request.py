@@ -5,6 +5,7 @@ from typing import Any
 from offpath.history import Entry, MediaPart, ModelEntry, Result, TextPart
 from offpath.jsontext import dumps, loads
 from offpath.models.base import Declaration, Prompt
+from offpath.models.names import Aliases, aliases_of, name_in_history
 from offpath.models.wire import EMPTY_TEXT, CallKey, Declarations, Piece, PieceCache, arguments_object
 
 # Google's documented signature for a call that this model did not write.
@@ -35,9 +36,9 @@ class GeminiRequests:
     def _contents(self, prompt: Prompt) -> list[bytes]:
         contents = []
         cached, message, entries = self._pieces.get, self._message, iter(prompt.history)
-        may_call = False
+        aliases, may_call = aliases_of(tuple(prompt.tools)), False
         for entry in entries:
-            json, from_model, calls = cached(message, entry)
+            json, from_model, calls = cached(message, entry, aliases)
             if calls:
                 if not may_call:
                     contents.append(_GO_ON)
@@ -47,10 +48,10 @@ class GeminiRequests:
             may_call = bool(calls) or not from_model
         return contents
 
-    def _message(self, stored: str) -> Piece:
+    def _message(self, stored: str, aliases: Aliases) -> Piece:
         entry: Entry = loads(stored)
         if entry["role"] == "model":
-            parts = self._model_parts(entry)
+            parts = self._model_parts(entry, aliases)
             calls = (part["functionCall"] for part in parts if "functionCall" in part)
             keys = tuple(CallKey(call["name"], call.get("id")) for call in calls)
             return Piece(dumps({"role": "model", "parts": parts}), True, keys)
@@ -60,12 +61,13 @@ class GeminiRequests:
         parts = [_user_part(dict(part)) for part in given if part != {"text": ""}]
         return Piece(dumps({"role": "user", "parts": parts or [{"text": EMPTY_TEXT}]}))
 
-    def _model_parts(self, entry: ModelEntry) -> list[dict[str, Any]]:
+    def _model_parts(self, entry: ModelEntry, aliases: Aliases) -> list[dict[str, Any]]:
         native = entry.get("native")
         if native and native["model"] == self._model:
             return list(native["content"]["parts"])
         calls: list[dict[str, Any]] = [
-            {"functionCall": {"name": call["name"], "args": arguments_object(call)}} for call in entry["calls"]
+            {"functionCall": {"name": name_in_history(call["name"], aliases), "args": arguments_object(call)}}
+            for call in entry["calls"]
         ]
         if not calls:
             return [{"text": entry["text"] or EMPTY_TEXT}]

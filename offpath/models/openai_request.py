@@ -6,6 +6,7 @@ from typing import Any
 from offpath.history import Entry, ModelEntry
 from offpath.jsontext import dumps, loads
 from offpath.models.base import Declaration, Prompt
+from offpath.models.names import Aliases, aliases_of, name_in_history
 from offpath.models.wire import EMPTY_TEXT, CallKey, Declarations, Piece, PieceCache, arguments_object
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
@@ -34,24 +35,25 @@ class OpenAIRequests:
     def _messages(self, prompt: Prompt) -> list[bytes]:
         messages = [dumps({"role": "system", "content": prompt.system})] if prompt.system else []
         cached, message, entries = self._pieces.get, self._message, iter(prompt.history)
+        aliases = aliases_of(tuple(prompt.tools))
         used_ids: set[str | None] = set()
         for entry in entries:
-            json, _, calls = cached(message, entry)
+            json, _, calls = cached(message, entry, aliases)
             if not calls:
                 messages.append(json)
                 continue
             ids = {call.id for call in calls}
             if None in ids or len(ids) < len(calls) or not used_ids.isdisjoint(ids):
-                json, _, calls = cached(message, entry, len(used_ids))
+                json, _, calls = cached(message, entry, aliases, len(used_ids))
                 ids = {call.id for call in calls}
             used_ids |= ids
             messages += json, cached(_results, next(entries), calls).json
         return messages
 
-    def _message(self, stored: str, number_calls_from: int | None = None) -> Piece:
+    def _message(self, stored: str, aliases: Aliases, number_calls_from: int | None = None) -> Piece:
         entry: Entry = loads(stored)
         if entry["role"] == "model":
-            return self._assistant(entry, number_calls_from)
+            return self._assistant(entry, aliases, number_calls_from)
         if entry["role"] == "results":
             raise ValueError("The history holds results that follow no calls.")
         if entry["role"] == "note":
@@ -62,7 +64,7 @@ class OpenAIRequests:
         # Every server takes a string; some take no list.
         return Piece(dumps({"role": "user", "content": "\n".join(part["text"] for part in parts) or EMPTY_TEXT}))
 
-    def _assistant(self, entry: ModelEntry, number_calls_from: int | None) -> Piece:
+    def _assistant(self, entry: ModelEntry, aliases: Aliases, number_calls_from: int | None) -> Piece:
         if not entry["calls"]:
             return Piece(dumps({"role": "assistant", "content": entry["text"] or EMPTY_TEXT}), True)
         native = entry.get("native")
@@ -73,7 +75,7 @@ class OpenAIRequests:
             if number_calls_from is not None:
                 call_id = f"c{number_calls_from + index:08}"  # Nine letters and digits: Mistral takes nothing else.
             function = {
-                "name": re.sub(r"[^A-Za-z0-9_-]", "_", call["name"][:64]),  # It may be one that a model made up.
+                "name": name_in_history(call["name"], aliases),
                 "arguments": dumps(arguments_object(call)).decode(),
             }
             extras = own["calls"][index] if own else {}

@@ -1,6 +1,7 @@
 """What both providers' requests share. Each step resends all tools and history, so their JSON is made only once."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -8,6 +9,7 @@ from weakref import WeakKeyDictionary
 from offpath.history import RequestedCall
 from offpath.jsontext import dumps
 from offpath.models.base import Declaration
+from offpath.models.names import aliases_of
 
 EMPTY_TEXT = "(empty)"  # Providers refuse a message with nothing in it.
 GENERATION_BYTES = 8 * 1024 * 1024
@@ -66,11 +68,15 @@ class Declarations:
         return self._whole(tuple(tools))
 
     def _join(self, tools: tuple[Declaration, ...]) -> bytes:
-        return b"[%b]" % b",".join([self._each.get(tool) or self._add(tool) for tool in tools])
+        aliases = dict(aliases_of(tools))
+        return b"[%b]" % b",".join([self._one(tool, aliases.get(tool.name)) for tool in tools])
 
-    def _add(self, tool: Declaration) -> bytes:
-        json = self._each[tool] = dumps(self._wire_form(tool))
-        return json
+    def _one(self, tool: Declaration, alias: str | None) -> bytes:
+        if alias:  # It depends on the other tools, so it is not remembered.
+            return dumps(self._wire_form(replace(tool, name=alias)))
+        if tool not in self._each:
+            self._each[tool] = dumps(self._wire_form(tool))
+        return self._each[tool]
 
 
 def arguments_object(call: RequestedCall) -> dict[str, Any]:

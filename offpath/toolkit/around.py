@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
+from offpath.toolkit.callables import first_to_run, layers_of
 from offpath.toolkit.toolbox import CallRequest
 
 Wait = Callable[[Awaitable[Any]], Any]
@@ -14,7 +15,7 @@ RunAcross = Callable[[contextvars.Context, Callable[[], Any]], Any]
 
 
 def is_async_hook(hook: Callable[..., Any]) -> bool:
-    return inspect.isasyncgenfunction(inspect.unwrap(hook))
+    return inspect.isasyncgenfunction(layers_of(hook)[-1])
 
 
 def enter_hooks(
@@ -31,9 +32,10 @@ def enter_hooks(
 
 
 def as_context_manager(function: Callable[..., Any], *arguments: object) -> Any:
-    if inspect.isasyncgenfunction(function):
+    entered = first_to_run(function)
+    if inspect.isasyncgenfunction(entered):
         return asynccontextmanager(function)(*arguments)
-    if inspect.isgeneratorfunction(function):
+    if inspect.isgeneratorfunction(entered):
         return contextmanager(function)(*arguments)
     return function(*arguments)  # Already wrapped by contextlib.
 

@@ -11,8 +11,12 @@ from typing import Any
 from jsonschema import ValidationError, validators
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from offpath.toolkit.coercion import is_inexact
+
 CPU_SECONDS = 0.25
-_deadline: ContextVar[float] = ContextVar("deadline")
+_deadline: ContextVar[tuple[float, float]] = ContextVar("deadline")  # By the wall clock, and in CPU time.
+# JSON Schema counts 5.0 as an integer, but many programs do not, so such a value is worth coercing.
+met_whole_float = ContextVar("met_whole_float", default=False)
 Errors = Iterator[ValidationError]
 
 
@@ -23,7 +27,7 @@ class TooMuchWork(Exception):
 @contextmanager
 def work_bound(seconds: float = CPU_SECONDS) -> Iterator[None]:
     # This thread's CPU time, so that a busy machine refuses nothing that an idle one accepts.
-    token = _deadline.set(time.thread_time() + seconds)
+    token = _deadline.set((time.monotonic() + seconds, time.thread_time() + seconds))
     try:
         yield
     finally:
@@ -31,7 +35,9 @@ def work_bound(seconds: float = CPU_SECONDS) -> Iterator[None]:
 
 
 def spend() -> None:
-    if time.thread_time() > _deadline.get():
+    wall, cpu = _deadline.get()
+    # Reading CPU time takes a system call, and it cannot run out before the wall clock does.
+    if time.monotonic() > wall and time.thread_time() > cpu:
         raise TooMuchWork
 
 
@@ -79,13 +85,26 @@ def bounded(draft: Any, trusted: bool) -> Any:
             else:
                 yield from validator.descend(instance[key], subschema, path=key)
 
+    def type_(validator: Any, wanted: Any, instance: Any, schema: Any) -> Any:
+        if instance is None and schema.get("nullable") is True:  # As OpenAPI and Gemini write it.
+            return None
+        return draft.VALIDATORS["type"](validator, wanted, instance, schema)
+
+    def is_integer(checker: Any, instance: Any) -> bool:
+        if type(instance) is float and instance.is_integer():
+            met_whole_float.set(True)
+            return not is_inexact(instance)
+        return type(instance) is int
+
     keywords = draft.VALIDATORS | {
+        "type": type_,
         "pattern": pattern,
         "patternProperties": pattern_properties,
         "additionalProperties": additional_properties,
         "uniqueItems": _unique_items,
     }
-    return validators.extend(draft, {name: _metered(keyword) for name, keyword in keywords.items()})  # type: ignore[no-untyped-call]
+    metered = {name: _metered(keyword) for name, keyword in keywords.items()}
+    return validators.extend(draft, metered, type_checker=draft.TYPE_CHECKER.redefine("integer", is_integer))  # type: ignore[no-untyped-call]
 
 
 def _metered(keyword: Callable[..., Any]) -> Callable[..., Errors]:

@@ -13,6 +13,7 @@ from offpath.toolkit.tool import Tool
 class Inspection(NamedTuple):
     signature: str  # The same for equal calls.
     grounded: list[tuple[str, Any]]  # The values that must be found in the conversation, each with its place.
+    for_client: bytes | None = None  # For a client's tool: the arguments, coerced.
 
 
 class Decision(NamedTuple):
@@ -21,8 +22,10 @@ class Decision(NamedTuple):
 
 
 def inspect_request(tool: Tool | ClientTool, validated: dict[str, Any]) -> Inspection:
-    grounded = tool.grounded(validated) if isinstance(tool, Tool) else []
-    return Inspection(fingerprint([tool.name, validated]), [(place, plain_value(value)) for place, value in grounded])
+    signature = fingerprint([tool.name, validated])
+    if isinstance(tool, ClientTool):
+        return Inspection(signature, [], jsontext.dumps(validated))
+    return Inspection(signature, [(place, plain_value(value)) for place, value in tool.grounded(validated)])
 
 
 def decide(tool: Tool, arguments: Any, validated: dict[str, Any], ctx: Context) -> Decision:

@@ -13,12 +13,14 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from offpath import jsontext
 from offpath.models.base import Declaration
+from offpath.toolkit.callables import docstring_of, first_to_run, globals_of, name_of, open_parameters
+from offpath.toolkit.coercion import check_object, coerce
 from offpath.toolkit.context import Context
 from offpath.toolkit.docstrings import read_docstring
 from offpath.toolkit.grounded_fields import marked_values, mentions_grounded
 from offpath.toolkit.options import Options
 from offpath.toolkit.outcome import log_fault
-from offpath.toolkit.shapes import Shape, require_object
+from offpath.toolkit.shapes import DECIMAL_MARK, Shape
 from offpath.toolkit.signals import invalid_arguments
 from offpath.toolkit.text import path_text
 from offpath.toolkit.tool import Tool
@@ -30,11 +32,12 @@ class FunctionTool(Tool):
     is_function = True
 
     def __init__(self, function: Callable[..., Any], options: Options, origin: str) -> None:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        entered = first_to_run(function)
+        if inspect.isgeneratorfunction(entered) or inspect.isasyncgenfunction(entered):
             raise ValueError("it is a generator; return the result, and report on the way with ctx.progress()")
         self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
-        summary, described = read_docstring(inspect.getdoc(function) or "")
+        self.is_async = inspect.iscoroutinefunction(entered)
+        summary, described = read_docstring(docstring_of(function))
         description = (options.description or summary).strip()
         if not description:
             raise ValueError("it has no description; write a docstring that tells the model what it does")
@@ -48,17 +51,18 @@ class FunctionTool(Tool):
         self._shape = Shape([schema], schema)
         self._any_grounded = mentions_grounded(self._model)
         self.has_validators = _runs_python(self._model.__pydantic_core_schema__)
-        name = getattr(function, "__name__", "") if options.name is None else options.name
-        super().__init__(Declaration(name, description, schema), options, origin)
+        name = name_of(function) if options.name is None else options.name
+        super().__init__(Declaration(name, description, _unmarked(schema)), options, origin)
 
     def validate(self, arguments: Any) -> dict[str, Any]:
         problems: list[tuple[str, str]] = []
-        tidied = self._shape.tidy(require_object(arguments), (), problems)
+        check_object(arguments)
+        coerced = coerce(self._shape, arguments, (), problems)
         try:
-            values = self._model.model_validate_json(jsontext.dumps(tidied)).__dict__.values()
+            values = self._model.model_validate_json(jsontext.dumps(coerced)).__dict__.values()
         except ValidationError as error:
             known = {place for place, _ in problems}
-            found = (_problem(fault, tidied) for fault in error.errors(include_url=False, include_input=False))
+            found = (_problem(fault, coerced) for fault in error.errors(include_url=False, include_input=False))
             problems += [problem for problem in dict.fromkeys(found) if problem[0] not in known]
         except BaseException as error:
             log_fault(f"A validator of {self.name}", error)
@@ -73,7 +77,9 @@ class FunctionTool(Tool):
         return list(marked_values(zip(self._names, self._model.model_fields.values(), strict=True), validated))
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        validated, filled = self.validate(arguments), dict(arguments)
+        validated = self.validate(arguments)
+        arguments = coerce(self._shape, arguments, (), [])
+        filled = dict(arguments)
         values = self._model.model_construct(**validated)
         for field, name in zip(self._model.model_fields, self._names, strict=True):
             with suppress(Exception):  # A default with no JSON form, or one that does not read back, stays implied.
@@ -87,11 +93,21 @@ class FunctionTool(Tool):
         return self.function(**validated, **dict.fromkeys(self._context_names, ctx))
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat names, and would cost tokens in every step."""
-
+class _SchemaGenerator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+        return False  # Titles only repeat names, and would cost tokens in every step.
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        generated = super().decimal_schema(schema)
+        for branch in generated.get("anyOf", [generated]):
+            branch[DECIMAL_MARK] = True
+        return generated
+
+
+def _unmarked(schema: Any) -> Any:
+    if isinstance(schema, dict):
+        return {key: _unmarked(part) for key, part in schema.items() if key != DECIMAL_MARK}
+    return list(map(_unmarked, schema)) if isinstance(schema, list) else schema
 
 
 def _runs_python(schema: object) -> bool:
@@ -118,10 +134,10 @@ def _merged(given: Any, whole: Any) -> Any:
 
 def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:
     """The hint of each argument, with its default folded in, and the names of those that take the context."""
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    scope = globals_of(function)
     hints: dict[str, Any] = {}
     context_names = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in open_parameters(function).items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ValueError(f"its parameter {name!r} is variadic or positional-only; a model sends arguments by name")
         if parameter.annotation is parameter.empty:
@@ -152,7 +168,7 @@ def _arguments_model(hints: dict[str, Any]) -> tuple[type[BaseModel], dict[str, 
     fields: dict[str, Any] = {f"field_{index}": hint for index, hint in enumerate(hints.values())}
     try:
         model = create_model("Arguments", __config__=ConfigDict(allow_inf_nan=False), **fields)
-        schema = model.model_json_schema(schema_generator=_Untitled)
+        schema = model.model_json_schema(schema_generator=_SchemaGenerator)
     except PydanticUserError as error:
         raise ValueError(f"a type hint has no JSON form: {error.message.split('. ')[0]}") from None
     for part in (schema, *schema.get("$defs", {}).values()):

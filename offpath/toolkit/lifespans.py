@@ -7,6 +7,7 @@ from typing import Any
 from offpath.errors import SetupError
 from offpath.toolkit import django_orm
 from offpath.toolkit.around import as_context_manager
+from offpath.toolkit.callables import name_of
 from offpath.toolkit.loading import describe_fault
 from offpath.toolkit.outcome import log_fault
 
@@ -18,7 +19,7 @@ async def open_lifespans(lifespans: list[Callable[[], Any]], stack: AsyncExitSta
         try:
             value = await _open(function, stack)
         except (Exception, SystemExit) as error:
-            raise SetupError(f"@lifespan {function.__name__} failed: {describe_fault(error)}") from None
+            raise SetupError(f"@lifespan {name_of(function)} failed: {describe_fault(error)}") from None
         if value is not None:
             values.append(value)
     if len(values) <= 1:
@@ -41,7 +42,7 @@ async def _open(function: Callable[[], Any], stack: AsyncExitStack) -> Any:
             with django_orm.blocking_allowed():
                 await own.aclose()
         except Exception as error:
-            log_fault(f"Closing @lifespan {function.__name__}", error)
+            log_fault(f"Closing @lifespan {name_of(function)}", error)
 
     stack.push_async_callback(close)
     return value

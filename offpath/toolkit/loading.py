@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 from offpath.errors import SetupError
 from offpath.toolkit import django_orm
 from offpath.toolkit.around import is_async_hook
+from offpath.toolkit.callables import layers_of, name_of, open_parameters
 from offpath.toolkit.functions import FunctionTool
 from offpath.toolkit.marks import Mark, MarkedTask, mark_of, place_of, tool_inside_task
+from offpath.toolkit.methods import Method, bind_methods, marked_methods
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.text import message_of
 from offpath.toolkit.toolbox import Toolbox
@@ -27,24 +29,31 @@ if TYPE_CHECKING:
 def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = None) -> Toolbox:
     """Raises SetupError. Call it before any event loop runs in this thread."""
     toolbox = Toolbox(mcp_listings=mcp_listings or {})
-    seen: set[int] = set()
+    loaded: dict[int, Callable[..., Any]] = {}  # By id.
+    methods: list[Method] = []
+    modules: set[str] = set()
     if settings.tools:
         _set_up_django()
     for spec in dict.fromkeys(settings.tools):
         if spec.endswith(".json"):
             importlib.import_module("offpath.tools.http_source").load(Path(spec), toolbox, settings)
             continue
-        values = list(vars(_import(spec)).values())
+        module = _import(spec)
+        modules.add(module.__name__)
+        values = list(vars(module).values())
+        methods += (its_methods := list(marked_methods(values)))
         marked = [(value, mark) for value in values if (mark := mark_of(value))]
         for hidden in filter(None, map(tool_inside_task, values)):
             if (place := place_of(hidden)) not in [place_of(function) for function, _ in marked]:
                 raise SetupError(f"@tool {hidden.__name__} ({place}): put @tool above Celery's decorator")
-        if not marked:
+        if not (marked or its_methods):
             raise SetupError(f"{spec} defines no tools. Put @tool on a function there, or import one by name.")
         for function, mark in marked:
-            if id(function) not in seen:  # One file may import a tool from another.
-                seen.add(id(function))
+            if id(function) not in loaded:  # One file may import a tool from another.
+                loaded[id(function)] = function
                 _add(toolbox, function, mark, settings)
+    for function, mark in bind_methods(methods, loaded.values(), modules):
+        _add(toolbox, function, mark, settings)
     for path in dict.fromkeys(settings.mcp):
         if not importlib.util.find_spec("mcp"):
             raise SetupError('MCP servers need an extra. In a clone of Offpath, run: pip install ".[mcp]"')
@@ -103,12 +112,12 @@ def _add(toolbox: Toolbox, function: Callable[..., Any], mark: Mark, settings: "
             else:
                 toolbox.around_hooks.append(_generator(function))
     except (ValueError, TypeError, NameError) as error:
-        name = mark.options.get("name") or getattr(function, "__name__", "")
+        name = mark.options.get("name") or getattr(function, "__name__", None) or name_of(function)
         raise SetupError(f"@{mark.role} {name} ({place}): {error}") from None
 
 
 def _generator(function: Callable[..., Any]) -> Callable[..., Any]:
-    inner = inspect.unwrap(function)
+    inner = layers_of(function)[-1]
     if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
         raise ValueError("it must be a generator that yields once")
     return function
@@ -116,7 +125,7 @@ def _generator(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _check_parameters(function: Callable[..., Any], count: int, fault: str) -> None:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        inspect.Signature(list(open_parameters(function).values())).bind(*[None] * count)
     except TypeError:
         raise ValueError(fault) from None
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 from offpath.errors import SetupError
+from offpath.toolkit.callables import layers_of, name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["tool", "lifespan", "before_call", "around_call"]
@@ -78,6 +79,20 @@ class MarkedTask:
         return self.__task(*args, **kwargs)
 
 
+class MarkedCallable(functools.partial[Any]):
+    """Carries the mark for a callable that takes no attribute, or that is offered twice under different names."""
+
+    __wrapped__: Any
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """In a class, it binds as the callable would."""
+        bind = getattr(type(self.__wrapped__), "__get__", None)
+        return bind(self.__wrapped__, instance, owner) if bind else self
+
+    def __repr__(self) -> str:
+        return f"<{name_of(self)}>"  # A partial's own shows the bound values.
+
+
 def is_celery_task(value: object) -> bool:
     """By its type alone, since a task is usually a lazy proxy."""
     task, local = sys.modules.get("celery.app.task"), sys.modules.get("celery.local")
@@ -100,8 +115,9 @@ def tool_inside_task(value: object) -> Callable[..., Any] | None:
 
 
 def place_of(function: Callable[..., Any]) -> str:
-    code = getattr(inspect.unwrap(function.run if isinstance(function, MarkedTask) else function), "__code__", None)
-    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
+    inner = layers_of(function.run if isinstance(function, MarkedTask) else function)[-1]
+    code = getattr(inner, "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}" if code else f"module {getattr(inner, '__module__', '?')}"
 
 
 def _marked(function: F, role: Role, options: ToolOptions) -> F:
@@ -109,11 +125,15 @@ def _marked(function: F, role: Role, options: ToolOptions) -> F:
         task = MarkedTask(function)
         setattr(task, _ATTRIBUTE, Mark(role, options, None))
         return cast(F, task)
-    if not callable(function) or inspect.isclass(function):
+    if isinstance(function, functools.partial) and is_celery_task(function.func):
+        raise SetupError(f"@{role} cannot take a partial of a Celery task; define a task that supplies those arguments")
+    is_method = isinstance(function, staticmethod | classmethod | functools.partialmethod)
+    if not (is_method or callable(function)) or inspect.isclass(function):
         raise SetupError(f"@{role} goes on a function, and takes options only by keyword")
-    if mark_of(function) or not inspect.isfunction(function):
-        # A bound method takes no attribute, and a function may be offered twice under different names.
-        function = cast(F, functools.update_wrapper(functools.partial(function), function))
+    if not is_method and (mark_of(function) or not inspect.isfunction(function)):
+        carrier = functools.update_wrapper(MarkedCallable(function), function)
+        carrier.__name__ = name_of(function)
+        function = cast(F, carrier)
     setattr(function, _ATTRIBUTE, Mark(role, options, _hidden_by(function)))
     return function
 

@@ -1,12 +1,11 @@
 """A tool's options, checked in the same way whether they come from `@tool` or from a JSON file."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from offpath.toolkit.text import one_line, path_text
+from offpath.toolkit.text import path_text
 
 M = TypeVar("M", bound=BaseModel)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -53,12 +52,3 @@ def checked(model: type[M], values: Mapping[str, Any]) -> M:
 def _fault_text(fault: Any) -> str:
     cause = "no such option" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
     return f"{path_text(fault['loc'])}: {cause}".removeprefix(": ")
-
-
-def check_name(name: str) -> None:
-    """The names that every provider accepts."""
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
-        raise ValueError(
-            f"{one_line(name, 80)!r} cannot be a tool's name: use up to 64 ASCII letters, digits, '_' or '-', "
-            "beginning with a letter or '_'"
-        )

@@ -5,7 +5,8 @@ from typing import Any
 
 from offpath import jsontext
 from offpath.models.base import Declaration
-from offpath.toolkit.options import Options, check_name
+from offpath.toolkit.names import check_client_name
+from offpath.toolkit.options import Options
 from offpath.toolkit.tool import Tool
 
 MAX_SCHEMA_BYTES = 64 * 1024
@@ -20,7 +21,7 @@ class ClientTool:
     def __init__(self, name: str, description: str, schema: bytes) -> None:
         from offpath.toolkit.schemas import Schema  # jsonschema is slow to import, and many stacks never need it.
 
-        check_name(name)
+        check_client_name(name)
         self.name = name
         self._schema = Schema(schema, trusted=False)
         self.declaration = Declaration(name, description, self._schema.declared)
@@ -41,6 +42,10 @@ class SchemaTool(Tool):
 
     def validate(self, arguments: Any) -> dict[str, Any]:
         return self._schema.validate(arguments)
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Its defaults are the other side's to apply, so this only shows the arguments as they will be sent."""
+        return self.validate(arguments)
 
 
 # A frontend sends the same tools with every turn. Each cache holds at most about 4 MB of their text.

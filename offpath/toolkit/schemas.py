@@ -11,8 +11,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from offpath import jsontext
-from offpath.toolkit.bounded import CPU_SECONDS, TooMuchWork, bounded, matcher, spend, work_bound
-from offpath.toolkit.shapes import require_object
+from offpath.toolkit.bounded import CPU_SECONDS, TooMuchWork, bounded, matcher, met_whole_float, spend, work_bound
+from offpath.toolkit.coercion import INEXACT, check_object, coerce, is_inexact
+from offpath.toolkit.shapes import Shape
 from offpath.toolkit.signals import MAX_PROBLEMS, invalid_arguments
 from offpath.toolkit.text import one_line, path_text
 
@@ -42,11 +43,19 @@ class Schema:
         self._validator = bounded(draft, trusted)(schema, registry=Registry())
 
     def validate(self, arguments: Any) -> dict[str, Any]:
-        """Raises Rejected."""
-        checked = require_object(arguments)
+        """The arguments, coerced if they need it. Raises Rejected."""
+        check_object(arguments)
+        met_whole_float.set(False)
+        checked: dict[str, Any] = arguments
         try:
             with work_bound(self._seconds):
-                errors = list(islice(self._validator.iter_errors(checked), MAX_PROBLEMS + 1))
+                errors = self._errors(checked)
+                if errors or met_whole_float.get():
+                    # Made afresh, since a shape that is kept would grow with every path through a recursive schema.
+                    shape = Shape([self.declared], self.declared, from_hints=False, spend=spend)
+                    coerced = coerce(shape, arguments, (), [])
+                    if errors or coerced == arguments:  # What was valid may change only in how it is written.
+                        checked, errors = coerced, errors and self._errors(coerced)
             problems = list(dict.fromkeys(problem for error in errors for problem in _problems(error)))
         except (TooMuchWork, RecursionError):
             problems = [("", "they take too much work to check against the tool's schema; send fewer or simpler ones")]
@@ -55,6 +64,9 @@ class Schema:
         if problems:
             raise invalid_arguments(problems)
         return checked
+
+    def _errors(self, arguments: dict[str, Any]) -> list[ValidationError]:
+        return list(islice(self._validator.iter_errors(arguments), MAX_PROBLEMS + 1))
 
 
 class _Examination:
@@ -159,10 +171,16 @@ def _applied_in_place(schema: dict[str, Any]) -> Iterator[Any]:
     return (part for part in parts if isinstance(part, dict))
 
 
+def _wants_integer(error: ValidationError) -> bool:
+    return error.validator == "type" and "integer" in str(error.validator_value)
+
+
 def _problems(error: ValidationError) -> Iterator[tuple[str, str]]:
     if error.validator == "required" and isinstance(error.validator_value, list) and isinstance(error.instance, dict):
         missing = (key for key in error.validator_value if key not in error.instance)
         yield from ((path_text([*error.absolute_path, key]), "it is required") for key in missing)
+    elif is_inexact(error.instance) and any(_wants_integer(each) for each in (error, *error.context)):
+        yield path_text(error.absolute_path), INEXACT
     else:
         # The message begins with the whole value, which would crowd out the cause.
         value = repr(error.instance)

@@ -1,21 +1,15 @@
-"""Holds arguments to the JSON types that were declared, before Pydantic sees them.
+"""What a JSON Schema allows at each place in the arguments.
 
-Left alone, Pydantic reads true as 1 and 0 as a date in 1970, and drops a nested model's unknown keys. Its strict
-mode goes too far the other way: it refuses 4821.0 and "4821", which models send and which lose nothing.
+A shape may allow more than its schema does, since it ignores bounds and conditions. The validator has the last word.
 """
 
-import math
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
-from offpath import jsontext
-from offpath.toolkit.signals import invalid_arguments
-from offpath.toolkit.text import path_text
-
-_KINDS = {
+KINDS = {
     dict: "object",
     list: "array",
     str: "string",
@@ -24,139 +18,214 @@ _KINDS = {
     float: "number",
     type(None): "null",
 }
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
-_TIMESTAMP = re.compile(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?")  # Pydantic would read "2027" as seconds since 1970.
-_LARGEST_EXACT_FLOAT = 2**53
-
-
-def require_object(arguments: Any) -> dict[str, Any]:
-    if isinstance(arguments, str):
-        raise invalid_arguments([("", "they must be one valid JSON object, not text")])
-    if not isinstance(arguments, dict):
-        raise invalid_arguments([("", f"they must be a JSON object, not {_KINDS.get(type(arguments), 'this')}")])
-    with suppress(ValueError):
-        if not jsontext.too_deep(jsontext.dumps(arguments)):
-            return arguments
-    raise invalid_arguments([("", f"they nest deeper than {jsontext.MAX_DEPTH} levels, or hold broken text")])
+MAX_BRANCHES = 256  # Unions multiply under `allOf`. Past this, the shape allows anything.
+DECIMAL_MARK = "x-offpath-decimal"  # The schema of a Decimal is otherwise that of `float | str`.
+_COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
+_NARROWING = (
+    "type",
+    "enum",
+    "const",
+    "properties",
+    "patternProperties",
+    "additionalProperties",
+    "items",
+    "prefixItems",
+)
+_TYPED_FORMAT = re.compile(r"date|date-time|time|duration|uuid\d?|uri|email|ipv.*")
+Branch = dict[str, Any]  # One alternative of a union, with its references followed and its `allOf` merged.
 
 
 class Shape:
-    """What any of some schemas allows at one place. Unions are merged, so each value is visited once."""
+    """What any of some schemas allows at one place. Unions are merged, so each value is visited once.
 
-    def __init__(self, schemas: list[Any], root: dict[str, Any]) -> None:
-        self._root = root
-        seen: set[int] = set()
-        self.branches = [branch for schema in schemas for branch in self._flatten(schema, seen)]
+    `from_hints` is for a Python tool's schema: its formats are types, and an object takes only the keys that it lists.
+    `spend` is called as work is done, and may raise to stop it.
+    """
+
+    def __init__(
+        self, schemas: list[Any], root: Branch, from_hints: bool = True, spend: Callable[[], None] = lambda: None
+    ) -> None:
+        self._root, self.from_hints, self._spend = root, from_hints, spend
+        self.branches = [branch for schema in schemas for branch in self._flatten(schema, ())]
         kinds = [kinds_of(branch) for branch in self.branches]
         self.kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
-        formats = {branch.get("format") for branch in self.branches if "string" in kinds_of(branch)}
-        self._text_is_a_date = bool(formats) and formats <= {"date", "date-time"}
+        self.is_open = any(branch.keys().isdisjoint(_NARROWING) for branch in self.branches)
+        self._by_kind: dict[str, list[Branch]] = {}
+        for branch, its_kinds in zip(self.branches, kinds, strict=True):
+            for kind in (its_kinds | {"integer"} if "number" in its_kinds else its_kinds) or KINDS.values():
+                self._by_kind.setdefault(kind, []).append(branch)
+        self.objects = self._of_kind("object")
+        self._narrowed: dict[tuple[int, ...], Shape] = {}
 
-    def tidy(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
-        """A copy with exact conversions made and nulls that stand for "not given" left out."""
-        kind = _KINDS.get(type(value))
-        if kind == "number" and not math.isfinite(value):
-            problems.append((path_text(path), "it should be a finite number"))
-        elif kind == "string" and self._text_is_a_date and _TIMESTAMP.fullmatch(value):
-            problems.append((path_text(path), "it should be a date in ISO 8601 form, such as 2030-12-31"))
-        if not self.kinds:
-            return value
-        if kind not in self.kinds:
-            return self._convert(value, path, problems)
-        if kind == "object":
-            return self._tidy_object(value, path, problems)
-        if kind == "array":
-            shapes = self._items
-            return [shapes[min(at, len(shapes) - 1)].tidy(item, (*path, at), problems) for at, item in enumerate(value)]
-        return value
-
-    def _convert(self, value: Any, path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
-        if "boolean" in self.kinds and value in ("true", "false"):
-            return value == "true"
-        number = jsontext.loads(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
-        if type(number) in (int, float) and "number" in self.kinds:
-            return number
-        exact = type(number) is float and number.is_integer() and abs(number) < _LARGEST_EXACT_FLOAT
-        if (exact or type(number) is int) and "integer" in self.kinds:
-            return int(number)
-        wanted = " or ".join(sorted(self.kinds))
-        problems.append((path_text(path), f"it should be of type {wanted}, not {_KINDS.get(type(value))}"))
-        return value
-
-    def _tidy_object(self, value: dict[str, Any], path: tuple[str | int, ...], problems: list[tuple[str, str]]) -> Any:
-        tidied = {}
-        for key, item in value.items():
-            shape = self._properties.get(key, self._other_properties)
-            if shape is None:
-                known = ", ".join(self._properties) or "none"
-                problems.append((path_text((*path, key)), f"there is no such argument (known: {known})"))
-            elif item is not None or not shape.kinds or "null" in shape.kinds or key not in self._properties:
-                tidied[key] = shape.tidy(item, (*path, key), problems)
-        return tidied
+    def allows(self, value: Any) -> bool:
+        """By its type, and by `enum` or `const`."""
+        self._spend()
+        for branch in self._by_kind.get(KINDS.get(type(value), ""), ()):
+            choices = _choices(branch)
+            if choices is None or value in choices:
+                return True
+        return False
 
     @cached_property
-    def _objects(self) -> list[dict[str, Any]]:
-        return [branch for branch in self.branches if "object" in kinds_of(branch)]
+    def plain_types(self) -> set[type]:
+        """The scalar types of which any value is taken as it is."""
+        return {kind for kind in (str, int, float, bool, type(None)) if self._takes_any(kind)}
 
     @cached_property
-    def _properties(self) -> dict[str, "Shape"]:
-        declared = [branch.get("properties", {}) for branch in self._objects]
+    def text_choices(self) -> set[str]:
         return {
-            key: Shape([each[key] for each in declared if key in each] + self._undeclared(key), self._root)
-            for properties in declared
-            for key in properties
+            choice for branch in self._of_kind("string") for choice in _choices(branch) or () if type(choice) is str
         }
 
     @cached_property
-    def _other_properties(self) -> "Shape | None":
+    def text_is_a_date(self) -> bool:
+        formats = {branch.get("format") for branch in self._of_kind("string")}
+        return self.from_hints and bool(formats) and formats <= {"date", "date-time"}
+
+    @cached_property
+    def takes_text(self) -> bool:
+        """Whether it takes a string that is not a date, a UUID or the like."""
+        return not all(map(_has_typed_format, self._of_kind("string")))
+
+    @cached_property
+    def takes_empty_text(self) -> bool:
+        def takes(branch: Branch) -> bool:
+            is_typed = self.from_hints and (DECIMAL_MARK in branch or _has_typed_format(branch))
+            return not is_typed and "" in (_choices(branch) or [""])
+
+        return any(map(takes, self._of_kind("string")))
+
+    @cached_property
+    def has_default(self) -> bool:
+        """Other than null."""
+        return any(branch.get("default") is not None for branch in self.branches)
+
+    @cached_property
+    def required(self) -> set[str]:
+        return {key for branch in self.objects for key in branch.get("required", ())}
+
+    @cached_property
+    def properties(self) -> dict[str, "Shape"]:
+        declared = [branch.get("properties", {}) for branch in self.objects]
+        return {
+            key: self._child([each[key] for each in declared if key in each] + self._undeclared(key))
+            for key in dict.fromkeys(key for properties in declared for key in properties)
+        }
+
+    @cached_property
+    def other_properties(self) -> "Shape | None":
         schemas = self._undeclared(None)
-        return Shape(schemas, self._root) if schemas else None
+        return self._child(schemas) if schemas else None
+
+    @cached_property
+    def items(self) -> list["Shape"]:
+        """One shape for each place in a tuple, then one for all the rest."""
+        arrays = [_item_schemas(branch) for branch in self._of_kind("array")]
+        places = range(max(map(len, arrays), default=1))
+        return [self._child([array[min(at, len(array) - 1)] for array in arrays]) for at in places]
+
+    @cached_property
+    def alternatives(self) -> list["Shape"]:
+        """One shape for each of `objects`."""
+        return [self._child([branch]) for branch in self.objects]
+
+    def narrowed(self, positions: tuple[int, ...]) -> "Shape":
+        """With only these of `objects`."""
+        if positions not in self._narrowed:
+            self._narrowed[positions] = self._child([self.objects[at] for at in positions])
+        return self._narrowed[positions]
+
+    def _child(self, schemas: list[Any]) -> "Shape":
+        return Shape(list({id(each): each for each in schemas}.values()), self._root, self.from_hints, self._spend)
+
+    def _of_kind(self, kind: str) -> list[Branch]:
+        return self._by_kind.get(kind, [])
+
+    def _takes_any(self, kind: type) -> bool:
+        branches = self._of_kind(KINDS[kind])
+        return any(_choices(each) is None and not (kind is str and _has_typed_format(each)) for each in branches)
 
     def _undeclared(self, key: str | None) -> list[Any]:
         """What the branches that do not list this key allow under it."""
-        schemas = (
-            branch.get("additionalProperties", "properties" not in branch)
-            for branch in self._objects
-            if key not in branch.get("properties", ())
-        )
+        self._spend()
+        schemas = []
+        for branch in self.objects:
+            if key not in branch.get("properties", ()):
+                is_closed = self.from_hints and ("properties" in branch or "patternProperties" in branch)
+                schemas += [*branch.get("patternProperties", {}).values()]
+                schemas.append(branch.get("additionalProperties", not is_closed))
         return [schema for schema in schemas if schema is not False]
 
-    @cached_property
-    def _items(self) -> list["Shape"]:
-        """One shape for each place in a tuple, then one for all the rest."""
-        arrays = [
-            [*branch.get("prefixItems", ()), branch.get("items", True)]
-            for branch in self.branches
-            if "array" in kinds_of(branch)
-        ]
-        places = range(max(map(len, arrays)))
-        return [Shape([array[min(at, len(array) - 1)] for array in arrays], self._root) for at in places]
-
-    def _flatten(self, schema: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+    def _flatten(self, schema: Any, within: tuple[int, ...]) -> list[Branch]:
+        self._spend()
         if not isinstance(schema, dict):
-            yield {}
-        elif id(schema) not in seen:
-            seen.add(id(schema))
-            if "$ref" in schema:
-                yield from self._flatten(_target(schema["$ref"], self._root), seen)
-            elif len(schema.get("allOf", ())) == 1:  # How older drafts put a description beside a $ref.
-                yield from self._flatten(schema["allOf"][0], seen)
-            elif choices := schema.get("anyOf") or schema.get("oneOf"):
-                for choice in choices:
-                    yield from self._flatten(choice, seen)
-            else:
-                yield schema
+            return [{}]
+        if id(schema) in within:
+            return []
+        if schema.keys().isdisjoint(_COMBINERS):
+            return [schema]
+        within = (*within, id(schema))
+        # Each of these must hold, and each is a choice between schemas.
+        unions = [[part] for part in schema.get("allOf", ())]
+        unions += [schema[keyword] for keyword in ("anyOf", "oneOf") if keyword in schema]
+        if "$ref" in schema:
+            unions.append([_target(schema["$ref"], self._root)])
+        branches = [{key: value for key, value in schema.items() if key not in _COMBINERS}]
+        for union in unions:
+            choices = [branch for part in union for branch in self._flatten(part, within)]
+            if len(branches) > 1 and len(branches) * len(choices) > MAX_BRANCHES:
+                return [{}]
+            branches = [both for one in branches for other in choices if (both := _both(one, other)) is not None]
+        return branches
+
+
+def kinds_of(schema: Branch) -> set[str]:
+    declared = schema.get("type") or [KINDS[type(choice)] for choice in _choices(schema) or ()]
+    kinds = {declared} if isinstance(declared, str) else set(declared)
+    return kinds | {"null"} if kinds and schema.get("nullable") is True else kinds
+
+
+def _choices(branch: Branch) -> list[Any] | None:
+    return [branch["const"]] if "const" in branch else branch.get("enum")
+
+
+def _has_typed_format(branch: Branch) -> bool:
+    return "format" in branch and bool(_TYPED_FORMAT.fullmatch(str(branch["format"])))
+
+
+def _item_schemas(branch: Branch) -> list[Any]:
+    items = branch.get("items", True)
+    if isinstance(items, list):  # How older drafts write a tuple.
+        return [*items, branch.get("additionalItems", True)]
+    return [*branch.get("prefixItems", ()), items]
+
+
+def _both(one: Branch, other: Branch) -> Branch | None:
+    """A branch for the values that fit both, or None if no type does."""
+    both = other | one
+    if "type" in one and "type" in other:
+        first, second = kinds_of(one), kinds_of(other)
+        kinds = first & second
+        if ("integer" in first and "number" in second) or ("number" in first and "integer" in second):
+            kinds.add("integer")
+        if not kinds:
+            return None
+        both["type"] = sorted(kinds)
+    if "properties" in one and "properties" in other:
+        shared = one["properties"].keys() & other["properties"].keys()
+        merged = {key: {"allOf": [one["properties"][key], other["properties"][key]]} for key in shared}
+        both["properties"] = one["properties"] | other["properties"] | merged
+    if "required" in one and "required" in other:
+        both["required"] = [*one["required"], *other["required"]]
+    return both
 
 
 def _target(reference: str, root: Any) -> Any:
     """What a pointer such as #/$defs/Order leads to, or None for any other kind of reference."""
-    start, *steps = reference.split("/")
+    start, *steps = unquote(reference).split("/")
     found = root if start == "#" else None
     for step in steps:
+        if isinstance(found, list):
+            found = {str(at): item for at, item in enumerate(found)}
         found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
     return found
-
-
-def kinds_of(schema: dict[str, Any]) -> set[str]:
-    kinds = schema.get("type") or [_KINDS[type(choice)] for choice in schema.get("enum", ())]
-    return {kinds} if isinstance(kinds, str) else set(kinds)

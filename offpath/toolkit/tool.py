@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 from offpath.models.base import Declaration
 from offpath.rates import parse_rate
+from offpath.toolkit.callables import first_to_run, open_parameters
 from offpath.toolkit.context import Context
-from offpath.toolkit.options import Options, check_name
+from offpath.toolkit.names import check_name
+from offpath.toolkit.options import Options
 from offpath.toolkit.outcome import Outcome, log_fault
 from offpath.toolkit.text import one_line
 
@@ -94,10 +96,14 @@ class Tool(ABC):
 
 def _by_name(option: str, function: Callable[..., object], names: Collection[str]) -> Rule:
     """Give a function the arguments that it names; `ctx` gets the context, and `arguments` all of them."""
-    if inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(first_to_run(function)):
         raise ValueError(f"its {option} function must not be async")
+    try:
+        parameters = open_parameters(function)
+    except ValueError as error:
+        raise ValueError(f"its {option} function: {error}") from None
     wanted, wants_all = [], False
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             wants_all = True
         elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):

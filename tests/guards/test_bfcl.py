@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from jsonschema import Draft202012Validator
 
+from offpath.models.names import wire_name
 from tests.toolkit.test_bfcl_schemas import chosen, json_schema, lines
 
 from .steps import request_calls, settle, told
@@ -13,18 +14,19 @@ from .steps import request_calls, settle, told
 def run_case(cluster, case, answer):
     """Returns jsonschema's verdict on each call, having checked that the server's is the same."""
     [function] = case["function"]
-    name, schema = function["name"].replace(".", "_"), json_schema(function["parameters"])
+    name, schema = function["name"], json_schema(function["parameters"])
     expected = [chosen(arguments) for call in answer["ground_truth"] for arguments in call.values()]
     requested = [*expected, expected[0] | {next(iter(expected[0])): [None]}]  # Nearly every schema refuses the last.
     verdicts = [Draft202012Validator(schema).is_valid(arguments) for arguments in requested]
     declared = {"name": name, "description": function["description"], "parameters": schema}
 
-    turn, script = request_calls(cluster, *[(name, each) for each in requested], tools=[], client_tools=[declared])
+    asked = [(wire_name(name), arguments) for arguments in requested]
+    turn, script = request_calls(cluster, *asked, tools=[], client_tools=[declared])
     path = f"/v1/turns/{turn['id']}"
     calls = cluster.api.read(path, wait=45)["calls"]
 
     assert [call["status"] for call in calls] == ["needs_result" if ok else "rejected" for ok in verdicts], case["id"]
-    assert [call["arguments"] for call in calls] == requested
+    assert [(call["name"], call["arguments"]) for call in calls] == [(name, each) for each in requested]
     for call in reversed(calls):
         if call["status"] == "needs_result":
             assert settle(cluster.api, call, "result", result=call["id"]).status_code == 200

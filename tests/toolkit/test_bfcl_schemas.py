@@ -42,7 +42,7 @@ def test_every_schema_is_accepted_and_judges_calls_as_jsonschema_does(outside_da
         for case, answer in zip(lines(path), lines(path.parent / "possible_answer" / path.name), strict=True):
             [function] = case["function"]
             schema = json_schema(function["parameters"])
-            tool = client_tool(function["name"].replace(".", "_"), function["description"], schema)
+            tool = client_tool(function["name"], function["description"], schema)
             schemas += 1
             assert tool.declaration.parameters == schema
             for expected in answer["ground_truth"]:
@@ -55,3 +55,23 @@ def test_every_schema_is_accepted_and_judges_calls_as_jsonschema_does(outside_da
                     verdicts[verdict] += 1
     assert schemas == 600
     assert min(verdicts[True], verdicts[False]) > 600
+
+
+def test_a_right_call_means_the_same_with_blanks_for_what_it_leaves_out_and_with_its_values_as_text(outside_data):
+    blanks = texts = 0
+    for path in (outside_data / "bfcl").glob("*.json"):
+        for case, answer in zip(lines(path), lines(path.parent / "possible_answer" / path.name), strict=True):
+            [function] = case["function"]
+            schema = json_schema(function["parameters"])
+            tool = client_tool(function["name"], function["description"], schema)
+            types = {key: part["type"] for key, part in schema["properties"].items() if "type" in part}
+            for call in (chosen(each) for expected in answer["ground_truth"] for each in expected.values()):
+                if not Draft202012Validator(schema).is_valid(call):
+                    continue
+                absent, not_text = types.keys() - call.keys(), {key for key in types if types[key] != "string"}
+                as_text = {key: json.dumps(call[key]) for key in not_text & call.keys()}
+                assert tool.validate(call | dict.fromkeys(absent)) == call, case["id"]
+                assert tool.validate(call | dict.fromkeys(absent & not_text, "") | as_text) == call, case["id"]
+                blanks, texts = blanks + bool(absent), texts + bool(as_text)
+    assert blanks > 100
+    assert texts > 600

@@ -26,7 +26,7 @@ def fault_of(*specs):
         ("", 'def find(**a: int): "Find."', "variadic"),
         ("", 'def find(a: int, /): "Find."', "positional-only"),
         ("", 'def find(): "Find."; yield', "generator"),
-        ("(name='find.it')", 'def find(): "Find."', "cannot be a tool's name"),
+        ("(name='find it')", 'def find(): "Find."', "cannot be a tool's name"),
         ("(timout=3)", 'def find(): "Find."', "timout: no such option"),
         ("(timeout=0)", 'def find(): "Find."', "timeout: Input should be greater than 0"),
         ("(idempotent='no')", 'def find(): "Find."', "idempotent: Input should be a valid boolean"),

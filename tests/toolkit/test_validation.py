@@ -85,7 +85,7 @@ def test_a_value_arrives_as_its_hinted_type(hint, sent, received):
         (float | None, float("inf")),
         (Line, {"sku": "\ud800"}),
         (bool, 1),
-        (str, 5),
+        (str, 5.5),
         (date, 0),
         (date, "0"),
         (datetime | None, "2027"),
