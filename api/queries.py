@@ -39,4 +39,8 @@ def _declared(route: APIRoute) -> dict[str, bool]:
             annotations |= {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
         else:
             annotations[parameter.alias] = annotation
-    return {name: list in map(get_origin, (kind, *get_args(kind))) for name, kind in annotations.items()}
+    return {name: _is_list(kind) for name, kind in annotations.items()}
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(_is_list, get_args(annotation)))
