@@ -10,8 +10,9 @@ from starlette.requests import ClientDisconnect
 
 from offpath import jsontext
 from offpath.batches import rows
+from offpath.batches.rows import XLSX_TYPE
 from offpath.batches.text import Text
-from offpath.batches.upload import Format, Upload, check_size, check_tool, options_in_document, received
+from offpath.batches.upload import Format, Upload, check_size, check_tool, opened, options_in_document, received
 from offpath.ids import fingerprint, new_id
 from offpath.store import Refused, StoreUnavailable
 from offpath.store.batches import Batches, Identity, NewBatch
@@ -30,7 +31,10 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys(("application/jsonlines", "application/x-jsonlines"), "jsonl"),
     # Browsers on Windows give a .csv file Excel's type.
     **dict.fromkeys(("text/csv", "text/tab-separated-values", "application/csv", "application/vnd.ms-excel"), "csv"),
+    XLSX_TYPE: "xlsx",
 }
+# Left out of a fingerprint unless given, so that a key stored by a release without them still fits.
+_FINGERPRINTED_IF_GIVEN = ("nulls", "suspect_rows", "columns", "dialect", "sheet")
 
 
 async def accept_batch(request: Request, query: BatchQuery) -> str | BatchCheck:
@@ -51,19 +55,19 @@ async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCh
     options, key = validated(BatchOptions, given), idempotency_key(request.headers)
     check_tool(form, options.tool, services.toolbox)
     check_size(int(request.headers.get("content-length", 0)))
-    async with received(request.stream()) as body:
-        text = Text(body.file, options.encoding or "utf-8")
-        if form == "json":
-            options = validated(BatchOptions, _merged(given, await options_in_document(text)))
+    async with received(request.stream()) as body, opened(body.file, form, options) as source:
+        if form == "json" and isinstance(source, Text):
+            options = validated(BatchOptions, _merged(given, await options_in_document(source)))
         # The same rows at another width are the same batch, and must not run twice.
-        asked = [form, options.model_dump(exclude={"concurrency"}), body.digest]
+        left_out = {"concurrency", *(name for name in _FINGERPRINTED_IF_GIVEN if getattr(options, name) is None)}
+        asked = [form, options.model_dump(exclude=left_out), body.digest]
         identity = Identity(tenant=tenant, key=key, fingerprint=key and fingerprint(asked))
         batch = _new_batch(request, identity, options)
         store = Batches(services.store.channel)
         if key and not options.dry_run and (earlier := await store.earlier(identity)):
             return earlier
         context = Context(tenant=tenant, vars=options.vars or {}, batch_id=batch["id"])
-        upload = Upload(text, form, options, services.toolbox, context)
+        upload = Upload(source, form, options, services.toolbox, context)
         return await (_check(request, upload) if options.dry_run else _store(request, store, batch, upload))
 
 
@@ -71,8 +75,8 @@ def _given_with(request: Request, query: BatchQuery) -> tuple[Format, dict[str, 
     header = Message()
     header["Content-Type"] = request.headers.get("content-type", "")
     if (form := FORMATS.get(header.get_content_type())) is None:
-        detail = "Send the file itself as the body, with Content-Type application/json, application/jsonl or text/csv."
-        raise Problem(415, "unsupported_media_type", detail)
+        types = f"application/json, application/jsonl, text/csv or {XLSX_TYPE}"
+        raise Problem(415, "unsupported_media_type", f"Send the file itself as the body, with Content-Type {types}.")
     given = {name: value for name, value in query.model_dump().items() if name in request.query_params}
     for name in given.keys() & {"vars", "metadata"}:
         try:

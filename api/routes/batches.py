@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from offpath import jsontext
-from offpath.batches.csv_rows import Layout
 from offpath.batches.results import JsonLines, Table
+from offpath.batches.rows import XLSX_TYPE
+from offpath.batches.table_rows import Layout
 from offpath.store import Refused
 from offpath.store.batches import Action, Batches
 
@@ -40,7 +41,7 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
 def _upload_schema() -> dict[str, Any]:
     schema = body_schema(BatchDocument)
-    schema["requestBody"]["content"] |= _FILES
+    schema["requestBody"]["content"] |= _FILES | {XLSX_TYPE: {"schema": {"type": "string", "format": "binary"}}}
     return schema | {"parameters": [IDEMPOTENCY_KEY]}
 
 

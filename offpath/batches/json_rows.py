@@ -1,151 +1,105 @@
-"""Calls as JSON Lines, or as one JSON document that is never held whole."""
+"""Calls in JSON: each is {"tool", "arguments", "custom_id"} or, where the request names the tool, its arguments."""
 
-import json
 import re
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 from offpath import jsontext
+from offpath.toolkit import Toolbox
 from offpath.toolkit.text import one_line
 
-from .rows import MAX_ROW_CHARS, BadUpload, RawRow, row_too_large, unreadable
+from . import json_document
+from .cells import Column
+from .options import ReadingOptions
+from .rows import CODE_FENCE, RawRow
 from .text import Text
 
 _FIELDS = {"tool", "arguments", "custom_id"}
-_MOST_OPTIONS = 30
-_SPACE = re.compile(r"[ \t\r\n]*")
-_find_end = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode  # The value itself is read by jsontext.
+_YEAR_LAST = re.compile(r'" *[0-9]{1,2}\\?[-/.] ?[0-9]{1,2}\\?[-/.]')  # Some writers escape a slash.
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:.]+(Z|[-+][0-9]{2}:[0-9]{2})?)?")
+_LIST_OF_CALLS = re.compile(r"\s*\[\s*\{")
 
 
-def read_lines(text: Text, default_tool: str | None) -> Iterator[RawRow | None]:
-    """None stands for a blank line."""
-    for line in count(1):
-        if not (call := text.read(MAX_ROW_CHARS + 1, line, one_line=True)):
-            return
-        if len(call) > MAX_ROW_CHARS:
-            raise row_too_large(line)
-        yield None if call.isspace() else _row(line, call, default_tool)
-
-
-def read_document(text: Text, default_tool: str | None) -> Iterator[RawRow | None]:
-    for name, line, value in _Scanner(text).members():
-        yield _row(line, value, default_tool) if name is None else None
-
-
-def read_document_options(text: Text) -> Iterator[tuple[str, Any] | None]:
-    """The members beside `calls`, which may well come after it. None stands for a call."""
-    for name, line, value in _Scanner(text).members():
-        try:
-            yield None if name is None else (name, jsontext.loads_bounded(value.encode()))
-        except ValueError as error:
-            raise unreadable(line, f"{one_line(str(name), 40)} is not valid JSON: {error}") from None
-
-
-def _row(line: int, text: str, default_tool: str | None) -> RawRow:
-    try:
-        call = jsontext.loads_bounded(text.encode())
-    except ValueError as error:
-        cause = re.sub(r"at line \d+ column", "at character", str(error))
-        return RawRow(line, "", {}, faults=[("", f"it is not valid JSON: {cause}")])
-    if not isinstance(call, dict):
-        return RawRow(line, "", {}, faults=[("", 'it must be an object, such as {"tool": …, "arguments": {…}}')])
-    tool, arguments, custom_id = call.get("tool", default_tool), call.get("arguments"), call.get("custom_id")
-    faults = [
-        (one_line(name, 40), "there is no such field; a call has tool, arguments and custom_id")
-        for name in ([] if call.keys() <= _FIELDS else [name for name in call if name not in _FIELDS][:3])
-    ]
-    if not isinstance(tool, str):
-        tool = ""
-        faults.append(("tool", "it must be a tool's name"))
-    if custom_id is not None and type(custom_id) not in (str, int):
-        custom_id = None
-        faults.append(("custom_id", "it must be a string or an integer"))
-    return RawRow(line, tool, {} if arguments is None else arguments, custom_id, None, faults)
-
-
-class _Scanner:
-    """Cuts {"calls": […], …} into the text of each call and each other member."""
-
-    def __init__(self, text: Text) -> None:
-        text.rewind()
+class JsonRows:
+    def __init__(self, text: Text, is_document: bool, options: ReadingOptions, toolbox: Toolbox) -> None:
         self._text = text
-        self._buffer = ""
-        self._at = 0
-        self._line = 1
-        self._exhausted = False
+        self._options = options
+        self._toolbox = toolbox
+        text.rewind()
+        self._is_document = is_document or bool(_LIST_OF_CALLS.match(text.read(100, 1)))
+        self._declared = (
+            toolbox.tools[options.tool].declaration.parameters.get("properties", {}) if options.tool else {}
+        )
+        self._date_columns: dict[str, dict[str, Column]] = {}
 
-    def members(self) -> Iterator[tuple[str | None, int, str]]:
-        """Each is a name, or None for a call; the line it begins on; and its JSON."""
-        names: set[str] = set()
-        self._expect("{", 'the body must be a JSON object, such as {"calls": […]}')
-        for _ in self._items("}"):
-            if self._peek() != '"':
-                raise self._fault("a name in double quotes should follow")
-            name = json.loads(self._value())
-            if name in names or len(names) == _MOST_OPTIONS:
-                raise self._fault("a field is given twice, or there are too many")
-            names.add(name)
-            self._expect(":", "':' should follow")
-            if name == "calls":
-                self._expect("[", "calls must be a list")
-                yield from ((None, self._line, self._value()) for _ in self._items("]"))
-            else:
-                yield name, self._line, self._value()
-        if self._peek():
-            raise self._fault("text follows the JSON object; send JSON Lines as application/jsonl")
-        if "calls" not in names:
-            raise unreadable(None, 'the body has no "calls"')
+    def __iter__(self) -> Iterator[RawRow | None]:
+        """None stands for a stretch without rows."""
+        # JSON has no dates, so each argument's are read like a table's column: in the order that all of them show.
+        for line, call in self._calls():
+            yield None
+            if _YEAR_LAST.search(call):
+                for _, column, text in self._dates(self._row(line, call)):
+                    column.observe(line, text)
+        for line, call in self._calls():
+            if not call.strip() or call.startswith(CODE_FENCE):
+                yield None
+                continue
+            row = self._row(line, call)
+            for name, column, text in self._dates(row):
+                try:
+                    row.arguments[name] = column.read(text)
+                except ValueError as error:
+                    if not _ISO_DATE.match(text):  # The tool's validator knows rarer forms of ISO 8601.
+                        row = row._replace(faults=[*row.faults, (name, str(error))])
+            yield row
 
-    def _items(self, closer: str) -> Iterator[None]:
-        while self._peek() != closer:
-            yield
-            if self._peek() != closer:
-                self._expect(",", f"',' or '{closer}' should follow")
-                if self._peek() == closer:
-                    raise self._fault("a comma is followed by nothing")
-        self._at += 1
+    def _calls(self) -> Iterator[tuple[int, str]]:
+        return json_document.read_calls(self._text) if self._is_document else self._text.lines()
 
-    def _expect(self, mark: str, cause: str) -> None:
-        if self._peek() != mark:
-            raise self._fault(cause)
-        self._at += 1
+    def _dates(self, row: RawRow) -> list[tuple[str, Column, str]]:
+        """The row's dates that are not in ISO 8601 form yet."""
+        if row.tool not in self._toolbox.tools or not isinstance(row.arguments, dict):
+            return []
+        if row.tool not in self._date_columns:
+            schema = self._toolbox.tools[row.tool].declaration.parameters
+            columns = {
+                name: Column([each], schema, self._options) for name, each in schema.get("properties", {}).items()
+            }
+            self._date_columns[row.tool] = {name: each for name, each in columns.items() if each.takes_only_dates}
+        return [
+            (name, column, text)
+            for name, column in self._date_columns[row.tool].items()
+            if isinstance(text := row.arguments.get(name), str) and text and not _ISO_DATE.fullmatch(text)
+        ]
 
-    def _peek(self) -> str:
-        """Skip space, and make sure that the buffer holds any value of a permitted size."""
-        for _ in range(2):
-            if len(self._buffer) - self._at <= MAX_ROW_CHARS and not self._exhausted:
-                rest = self._buffer[self._at :]
-                more = self._text.read(2 * MAX_ROW_CHARS, self._line + rest.count("\n"))
-                self._buffer, self._at, self._exhausted = rest + more, 0, len(more) < 2 * MAX_ROW_CHARS
-            mark = self._buffer[self._at : self._at + 1]
-            if not mark or mark not in " \t\r\n":
-                return mark
-            self._advance(_SPACE.match(self._buffer, self._at).end())  # type: ignore[union-attr]
-        raise row_too_large(self._line)
+    def _is_flat(self, call: dict[str, Any]) -> bool:
+        """A `tool` or `arguments` that is not an argument's name marks a call, so a misspelt one is reported."""
+        if not self._options.tool or call.keys() <= _FIELDS:
+            return False
+        return all(name in self._declared for name in call.keys() & {"tool", "arguments"})
 
-    def _value(self) -> str:
-        self._peek()
-        start = self._at
+    def _row(self, line: int, text: str) -> RawRow:
         try:
-            _, end = _find_end(self._buffer, start)
-        except json.JSONDecodeError as error:
-            cut_short = error.msg.startswith("Unterminated") and not self._exhausted
-            if cut_short or error.pos - start > MAX_ROW_CHARS:
-                raise row_too_large(self._line) from None
-            self._advance(error.pos)
-            raise self._fault(f"it is not valid JSON: {error.msg.removesuffix(' starting at').lower()}") from None
-        except RecursionError:
-            raise self._fault(f"it nests deeper than {jsontext.MAX_DEPTH} levels") from None
-        if end - start > MAX_ROW_CHARS:
-            raise row_too_large(self._line)
-        self._advance(end)
-        return self._buffer[start:end]
-
-    def _advance(self, to: int) -> None:
-        self._line += self._buffer.count("\n", self._at, to)
-        self._at = to
-
-    def _fault(self, cause: str) -> BadUpload:
-        at_end = self._exhausted and self._at >= len(self._buffer)
-        return unreadable(self._line, "the JSON ends too early" if at_end else cause)
+            call = jsontext.loads_bounded(text.encode())
+        except ValueError as error:
+            cause = re.sub(r"at line \d+ column", "at character", str(error))
+            return RawRow(line, "", {}, faults=[("", f"it is not valid JSON: {cause}")])
+        if not isinstance(call, dict):
+            return RawRow(line, "", {}, faults=[("", 'it must be an object, such as {"tool": …, "arguments": {…}}')])
+        if self._is_flat(call):
+            call = {
+                "custom_id": None if "custom_id" in self._declared else call.pop("custom_id", None),
+                "arguments": call,
+            }
+        tool, arguments, custom_id = call.get("tool", self._options.tool), call.get("arguments"), call.get("custom_id")
+        faults = [
+            (one_line(name, 40), "there is no such field; a call has tool, arguments and custom_id")
+            for name in ([] if call.keys() <= _FIELDS else [name for name in call if name not in _FIELDS][:3])
+        ]
+        if not isinstance(tool, str):
+            tool = ""
+            faults.append(("tool", "it must be a tool's name; or state one for all rows, with tool=NAME"))
+        if custom_id is not None and type(custom_id) not in (str, int):
+            custom_id = None
+            faults.append(("custom_id", "it must be a string or an integer"))
+        return RawRow(line, tool, {} if arguments is None else arguments, custom_id, None, faults)

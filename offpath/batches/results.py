@@ -9,7 +9,7 @@ from typing import Any
 from offpath import jsontext
 from offpath.store.batches import RowCall
 
-from .csv_rows import Layout
+from .table_rows import Layout
 
 # Spreadsheets skip leading space, and some read the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[=+\-@＝＋－＠]")

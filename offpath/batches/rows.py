@@ -9,6 +9,22 @@ MAX_UPLOAD_BYTES = 1024 * MEGABYTE
 MAX_ROWS = 5_000_000
 MAX_ROW_CHARS = 1_000_000
 MAX_CUSTOM_ID_CHARS = 256
+MAX_COLUMNS = 1000
+XLSX_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+CODE_FENCE = "```"  # Around a file that was copied from a chat.
+
+Record = tuple[int, list[str]]
+"""The line that a table's row begins on, and its cells."""
+
+
+class StoredNumber(str):
+    """A cell that a workbook holds as a number, so that its decimal mark is not in doubt."""
+
+
+class BrokenCell(str):
+    """A workbook's cell that no argument may take."""
+
+    cause: str
 
 
 class Problem(NamedTuple):

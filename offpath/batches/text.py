@@ -1,24 +1,25 @@
-"""An upload's bytes as text, in the encoding that the request states."""
+"""An upload's bytes as text."""
 
 import codecs
 import io
+import json
 import re
+from collections.abc import Iterator
+from itertools import count
 from typing import IO
 
 from offpath.toolkit.text import one_line
 
-from .rows import BadUpload, unreadable
+from .rows import MAX_ROW_CHARS, BadUpload, row_too_large, unreadable
 
 _CHARACTER_SETS = re.compile(r"utf-(8|16|32)|ascii|cp\d|iso8859|mac-|koi8|shift_jis|euc_|gb|big5|tis-")
-_SAMPLE_BYTES = 64 * 1024
-_MOST_BYTES_PER_CHAR = 4
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
-_BYTE_ORDER_MARK = "\ufeff"
+_CTRL_Z = "\x1a"  # Windows' `copy` ends a file with it.
 _SIGNATURES = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive; save it as CSV",
-    (b"\x1f\x8b",): "it is compressed; send it unpacked",
+    b"PK\x03\x04": "it is a workbook or an archive; send it with the name or Content-Type of .xlsx, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "it is an .xls workbook, or has a password; save it as a plain .xlsx or as CSV",
+    b"\x1f\x8b": "it is compressed; send it unpacked",
 }
-_STATE_IT = "save it as UTF-8, or state its encoding, such as encoding=windows-1252"
 
 
 def known_encoding(name: str) -> str:
@@ -33,67 +34,53 @@ def known_encoding(name: str) -> str:
 
 
 class Text:
-    """Raises BadUpload as soon as the bytes prove not to be in `encoding`."""
+    """In the encoding of its byte order mark, or else the stated one, or else Unicode. Raises BadUpload."""
 
-    def __init__(self, file: IO[bytes], encoding: str) -> None:
-        self._file = file
-        self._encoding = encoding
+    def __init__(self, file: IO[bytes], encoding: str | None) -> None:
         file.seek(0)
-        sample = file.read(_SAMPLE_BYTES)
-        self.has_mark = sample.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        self._check_start(sample)
-        self._may_be_utf8 = sample.isascii() and not encoding.startswith("utf")
+        start = file.read(4)
+        for signature, cause in _SIGNATURES.items():
+            if start.startswith(signature):
+                raise unreadable(None, cause)
+        self.has_mark = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self._encoding = encoding if encoding and not self.has_mark else json.detect_encoding(start)
         # Bytes that do not decode are kept, to be reported with their line.
-        self._text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+        self._text = io.TextIOWrapper(file, self._encoding, "surrogateescape", newline="")
         self.rewind()
 
     def rewind(self) -> None:
         self._text.seek(0)
-        if self.read(1, 1) != _BYTE_ORDER_MARK:
-            self._text.seek(0)
 
-    def read(self, size: int, line: int, one_line: bool = False) -> str:
+    def read(self, size: int, line: int) -> str:
         """Up to `size` characters, which begin on `line`."""
         try:
-            text = self._text.readline(size) if one_line else self._text.read(size)
+            return self._checked(self._text.read(size), line)
         except UnicodeError:
-            raise self._wrong_encoding(None, _STATE_IT) from None
-        if self._may_be_utf8 and not text.isascii():
-            self._may_be_utf8 = False
-            self._refuse_utf8(self._bytes_around(text))
+            raise self._wrong_encoding(None) from None
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line from the first, with its number and its ending."""
+        self.rewind()
+        try:
+            for line in count(1):
+                if not (text := self._text.readline(MAX_ROW_CHARS + 1)):
+                    return
+                if len(text) > MAX_ROW_CHARS:
+                    raise row_too_large(line)
+                yield line, self._checked(text, line).strip(_CTRL_Z)
+        except UnicodeError:
+            raise self._wrong_encoding(None) from None
+
+    def _checked(self, text: str, line: int) -> str:
         if (not text.isascii() or "\0" in text) and (found := _UNDECODED.search(text)):
-            advice = "it holds NUL bytes, as UTF-16 does (encoding=utf-16-le)" if found[0] == "\0" else _STATE_IT
-            raise self._wrong_encoding(line + text.count("\n", 0, found.start()), advice)
+            line += text.count("\n", 0, found.start())
+            if found[0] == "\0":
+                cause = "it holds a NUL character; remove it, or state the file's encoding, such as encoding=utf-16-le"
+                raise unreadable(line, cause, "wrong_encoding")
+            raise self._wrong_encoding(line)
         return text
 
-    def _check_start(self, sample: bytes) -> None:
-        for signatures, cause in _SIGNATURES.items():
-            if sample.startswith(signatures):
-                raise unreadable(None, cause)
-        if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            if not self._encoding.startswith(("utf-16", "utf-32")):
-                raise self._wrong_encoding(None, "it begins as UTF-16 does (encoding=utf-16)")
-        elif self._encoding != "utf-8":
-            self._refuse_utf8(sample)
-
-    def _refuse_utf8(self, sample: bytes) -> None:
-        """Most code pages accept any bytes, so UTF-8 would come out garbled without a word."""
-        if _is_utf8_beyond_ascii(sample):
-            raise self._wrong_encoding(None, "it reads as UTF-8 (encoding=utf-8)")
-
-    def _bytes_around(self, just_read: str) -> bytes:
-        position = self._file.tell()
-        start = self._file.seek(max(0, position - _MOST_BYTES_PER_CHAR * len(just_read) - _SAMPLE_BYTES))
-        sample = self._file.read(position - start + _SAMPLE_BYTES)
-        self._file.seek(position)
-        return sample
-
-    def _wrong_encoding(self, line: int | None, advice: str) -> BadUpload:
-        return unreadable(line, f"the file is not in the encoding {self._encoding.upper()}; {advice}", "wrong_encoding")
-
-
-def _is_utf8_beyond_ascii(sample: bytes) -> bool:
-    try:
-        return not codecs.getincrementaldecoder("utf-8")().decode(sample).isascii()
-    except UnicodeDecodeError:
-        return False
+    def _wrong_encoding(self, line: int | None) -> BadUpload:
+        name = self._encoding.removesuffix("-sig").upper()
+        advice = "save it as UTF-8, or state its encoding, such as encoding=windows-1252"
+        return unreadable(line, f"the file is not in the encoding {name}; {advice}", "wrong_encoding")

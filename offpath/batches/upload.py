@@ -13,15 +13,18 @@ from offpath.store.batches import UPLOAD_LEASE, Row
 from offpath.toolkit import Context, Toolbox
 from offpath.toolkit.toolbox import check_threads
 
-from . import json_rows
+from . import json_document
 from .checks import MAX_PROBLEMS, Checker, no_such_tool
-from .csv_rows import CsvRows, Layout
+from .json_rows import JsonRows
 from .options import ReadingOptions
 from .rows import MAX_ROWS, MAX_UPLOAD_BYTES, BadUpload, RawRow
+from .table_rows import Layout, TableRows
 from .text import Text
+from .text_table import TextTable
+from .workbook import Sheet, SheetTable
 
 T = TypeVar("T")
-Format = Literal["json", "jsonl", "csv"]
+Format = Literal["json", "jsonl", "csv", "xlsx"]
 
 _SLICE_SECONDS = 0.001
 _PART_ROWS, _PART_BYTES = 500, 200_000
@@ -51,6 +54,16 @@ async def received(chunks: AsyncIterable[bytes]) -> AsyncIterator[Body]:
         yield Body(file, digest.hexdigest())
 
 
+@asynccontextmanager
+async def opened(file: IO[bytes], form: Format, options: ReadingOptions) -> AsyncIterator[Text | Sheet]:
+    if form != "xlsx":
+        yield Text(file, options.encoding)
+        return
+    with SpooledTemporaryFile(MEGABYTE) as copy:
+        # openpyxl takes long steps, which cannot be cut into slices.
+        yield await asyncio.to_thread(Sheet, file, options.sheet, copy)
+
+
 async def in_slices(items: Iterable[T | None]) -> AsyncIterator[T]:
     """Pass on all but None, and let other tasks run every millisecond. A thread would hold the GIL for longer."""
     pause_at = time.perf_counter() + _SLICE_SECONDS
@@ -70,12 +83,12 @@ async def in_a_thread(items: Iterable[T | None]) -> AsyncIterator[T]:
 
 
 async def options_in_document(text: Text) -> dict[str, Any]:
-    return {name: value async for name, value in in_slices(json_rows.read_document_options(text))}
+    return {name: value async for name, value in in_slices(json_document.read_options(text))}
 
 
 def check_tool(form: Format, name: str | None, toolbox: Toolbox) -> None:
-    if name is None and form == "csv":
-        raise BadUpload("unknown_tool", "Say which tool the CSV file is for, with ?tool=NAME.")
+    if name is None and form in ("csv", "xlsx"):
+        raise BadUpload("unknown_tool", "Say which tool the file is for, with ?tool=NAME.")
     if name is not None and name not in toolbox.tools:
         raise BadUpload("unknown_tool", f"The batch cannot run: {no_such_tool(name, toolbox)}.")
 
@@ -83,19 +96,22 @@ def check_tool(form: Format, name: str | None, toolbox: Toolbox) -> None:
 class Upload:
     """Raises BadUpload."""
 
-    def __init__(self, text: Text, form: Format, options: ReadingOptions, toolbox: Toolbox, context: Context) -> None:
+    def __init__(
+        self, source: Text | Sheet, form: Format, options: ReadingOptions, toolbox: Toolbox, context: Context
+    ) -> None:
         check_tool(form, options.tool, toolbox)
         self._skips = options.on_invalid == "skip"
         self.layout: Layout | None = None
         self._rows: Iterable[RawRow | None]
         headings = {}
-        tools = [toolbox.tools[str(options.tool)]] if form == "csv" else toolbox.tools.values()
-        self._has_checks = any(tool.has_checks for tool in tools)
-        if form == "csv":
-            self._rows = table = CsvRows(text, toolbox.tools[str(options.tool)], options)
-            self.layout, headings = table.layout, table.headings
+        if isinstance(source, Sheet) or form == "csv":
+            tool = toolbox.tools[str(options.tool)]
+            table = SheetTable(source, tool, options) if isinstance(source, Sheet) else TextTable(source, tool, options)
+            self._rows = rows = TableRows(table, tool, options)
+            self.layout, headings, self._has_checks = rows.layout, rows.headings, tool.has_checks
         else:
-            self._rows = (json_rows.read_lines if form == "jsonl" else json_rows.read_document)(text, options.tool)
+            self._rows = JsonRows(source, form == "json", options, toolbox)
+            self._has_checks = any(tool.has_checks for tool in toolbox.tools.values())
         self.checker = Checker(toolbox, context, headings)
 
     def parts(self) -> AsyncIterator[list[Row]]:
@@ -134,6 +150,6 @@ class Upload:
         first = "; ".join(map(str, problems[:_PROBLEMS_IN_MESSAGE]))
         message = (
             f"{how_many}{invalid} {'row is' if invalid == 1 else 'rows are'} invalid, so nothing ran. "
-            f"Mend the file, or run the other rows with on_invalid=skip. First: {first}."
+            f"Fix the file, or run the other rows with on_invalid=skip. First: {first}."
         )
         return BadUpload("invalid_rows", message, problems)

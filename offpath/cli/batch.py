@@ -27,11 +27,30 @@ class Decimal(StrEnum):
 class DateOrder(StrEnum):
     dmy = "dmy"
     mdy = "mdy"
+    ymd = "ymd"
+
+
+class Nulls(StrEnum):
+    empty = "empty"
+    text = "text"
+
+
+class SuspectRows(StrEnum):
+    run = "run"
+    skip = "skip"
+
+
+class Dialect(StrEnum):
+    csv = "csv"
+    postgres = "postgres"
 
 
 def batch(
     file: Annotated[
-        Path | None, typer.Argument(exists=True, dir_okay=False, help="A .csv, .tsv, .jsonl or .json file of calls.")
+        Path | None,
+        typer.Argument(
+            exists=True, dir_okay=False, help="A table (.csv, .tsv, .txt, .xlsx), or calls (.jsonl, .json)."
+        ),
     ] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="The tool to call for each row.")] = None,
     out: Annotated[
@@ -59,6 +78,22 @@ def batch(
     date_order: Annotated[
         DateOrder | None, typer.Option(help="Whether the day or the month comes first.", rich_help_panel=READING)
     ] = None,
+    nulls: Annotated[
+        Nulls | None, typer.Option(help="What NULL means in a column of text.", rich_help_panel=READING)
+    ] = None,
+    suspect_rows: Annotated[
+        SuspectRows | None,
+        typer.Option(help="For a row that may not be data, such as a total.", rich_help_panel=READING),
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="The headings, if the file has none.", rich_help_panel=READING)
+    ] = None,
+    dialect: Annotated[
+        Dialect | None, typer.Option(help="postgres is COPY's text form.", rich_help_panel=READING)
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If a workbook has several.", rich_help_panel=READING)
+    ] = None,
 ) -> None:
     """Call a tool for every row of a file. Exits with 1 unless every row succeeded."""
     import asyncio
@@ -81,6 +116,11 @@ def batch(
         "encoding": encoding,
         "decimal": decimal,
         "date_order": date_order,
+        "nulls": nulls,
+        "suspect_rows": suspect_rows,
+        "columns": columns,
+        "dialect": dialect,
+        "sheet": sheet,
     }
     given = {name: str(value) for name, value in options.items() if value}
     if attach and given:

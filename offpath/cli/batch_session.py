@@ -13,6 +13,7 @@ import aiohttp
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from offpath.batches.rows import XLSX_TYPE
 from offpath.errors import SetupError
 from offpath.toolkit.text import one_line
 
@@ -20,9 +21,10 @@ from .batch_hints import Hints
 from .client import ApiError, Client, Patience
 from .terminal import printable
 
-_TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
+_JSON_TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
+_TYPES = _JSON_TYPES | dict.fromkeys((".xlsx", ".xlsm"), XLSX_TYPE)
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".tsv")
-_QUERY_OPTION = re.compile(r"\b(on_invalid|decimal|date_order|encoding)=")
+_QUERY_OPTION = re.compile(r"\b(on_invalid|decimal|date_order|encoding|nulls|suspect_rows|columns|dialect|sheet|tool)=")
 _ENDINGS = ("succeeded", "failed", "rejected", "interrupted", "cancelled")
 _PAUSES = {
     "max_failures": "it reached --max-failures",
@@ -90,7 +92,7 @@ class Session:
 
     async def _send(self, file: Path, options: dict[str, str]) -> Any:
         media_type = _TYPES.get(file.suffix.lower(), "text/csv")
-        if media_type == "text/csv" and "tool" not in options:
+        if file.suffix.lower() not in _JSON_TYPES and "tool" not in options:
             raise SetupError("Say which tool the file is for, with --tool NAME.")
         headers = {"Content-Type": media_type}
         timeout = aiohttp.ClientTimeout(sock_connect=10)  # The reply comes once every row has been checked.

@@ -3,10 +3,12 @@ import socket
 
 from standardwebhooks import Webhook
 
+from offpath.batches.rows import XLSX_TYPE
 from tests.harness import wait_until
 from tests.harness.cluster import WEBHOOK_SECRET
 
 from .steps import accepted, counts, counts_reach, ended, path, post_calls, post_file, results, start, table
+from .test_workbooks import book
 
 
 def batch_keys(cluster):
@@ -157,6 +159,16 @@ def test_a_table_comes_back_with_its_own_columns_and_no_formula(api):
     first = results(api, batch)[0]
     assert (first["custom_id"], first["columns"]) == ("a", {"Status": "=1+1"})
     assert api.get(path(batch, "results"), headers={"Accept": "text/csv"}).text.startswith('\ufeff"Value"')
+
+
+def test_a_workbook_comes_back_with_its_own_columns(api):
+    content = book(Sums=[["A", "B", "Note", "custom_id"], [1, 2, 1.5, 7], [3, 4, ("=1/0", "#DIV/0!"), 8]])
+    batch = ended(api, accepted(post_file(api, content, XLSX_TYPE, tool="add")))
+    assert [(row["A"], row["Note"], float(row["result"])) for row in table(api, batch)] == [
+        ("1", "1.5", 3),
+        ("3", "#DIV/0!", 7),
+    ]
+    assert [row["custom_id"] for row in results(api, batch)] == ["7", "8"]
 
 
 def test_a_results_fields_can_have_columns_of_their_own(api):

@@ -7,6 +7,7 @@ import pytest
 from tests.harness import wait_until
 
 from .steps import counts_reach, path
+from .test_workbooks import book
 
 
 @pytest.fixture
@@ -42,6 +43,34 @@ def test_the_advice_for_an_ambiguous_file_can_be_typed_as_it_stands(offpath_batc
     assert refused.wait() == 1 and "--on-invalid=skip" in refused.log
     assert offpath_batch(*arguments, re.search(r"--decimal=comma", refused.log)[0]).wait() == 0
     assert [float(result) for result in saved(tmp_path / "out.csv", "result")] == [1002]
+
+
+def test_a_total_runs_nothing_until_the_advice_is_followed(cluster, offpath_batch, tmp_path, name):
+    (tmp_path / "in.csv").write_text(f"name,failures\n{name},0\nTotal,0\n")
+    arguments = (tmp_path / "in.csv", "--tool", "flaky_asking", "--out", tmp_path / "out.csv")
+    refused = offpath_batch(*arguments)
+    assert refused.wait() == 1 and 'line 3: "Total" looks like a total' in refused.log
+    assert cluster.ledger(name) == []
+    assert offpath_batch(*arguments, re.search(r"--suspect-rows=skip", refused.log)[0]).wait() == 0
+    assert saved(tmp_path / "out.csv", "name") == [name]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "flags"),
+    [
+        ("in.xlsx", book(Notes=[["x"]], Sums=[["a", "b", "note"], [1250, 2, 1.5]]), ["--sheet", "Sums"]),
+        ("in.txt", "a\tb\r\n1250\t2\r\n".encode("utf-16"), []),
+        ("in.copy", b"1250\t2\t\\N\n", ["--columns", "a,b,note", "--dialect", "postgres", "--nulls", "empty"]),
+        ("in.json", b'[{"a": 1250, "b": 2}]', []),
+        ("in.jsonl", b'{"a": 1250, "b": 2}\n', []),
+    ],
+    ids=["workbook", "unicode text", "copy", "array", "flat lines"],
+)
+def test_each_kind_of_file_runs(offpath_batch, tmp_path, file, content, flags):
+    (tmp_path / file).write_bytes(content)
+    command = offpath_batch(tmp_path / file, "--tool", "add", "--out", tmp_path / "out.csv", *flags)
+    assert command.wait() == 0, command.log
+    assert [float(result) for result in saved(tmp_path / "out.csv", "result")] == [1252]
 
 
 def test_attaching_to_an_unknown_batch_names_it(offpath_batch):

@@ -13,10 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offpath.batches import upload
-from offpath.batches.cells import Cell, Habits
+from offpath.batches.cells import Column
 from offpath.batches.options import ReadingOptions
 from offpath.batches.rows import MAX_ROW_CHARS, BadUpload
-from offpath.batches.text import Text
 from offpath.toolkit import Context, Toolbox
 from offpath.toolkit.functions import FunctionTool
 from offpath.toolkit.options import Options
@@ -43,6 +42,7 @@ def typed(
     size: Literal["Small", "Large"] = "Small",
     limit: int | Literal["all"] = 0,
     tags: list[str] | None = None,
+    ids: list[int] | None = None,
 ):
     """Take one of each."""
 
@@ -60,11 +60,11 @@ def read(content, form="csv", tool="order", **options):
     options = ReadingOptions(tool=tool, **options)
 
     async def run():
-        text = Text(io.BytesIO(content), options.encoding or "utf-8")
-        if form == "json":
-            await upload.options_in_document(text)
-        parts = upload.Upload(text, form, options, TOOLBOX, Context()).parts()
-        return [json.loads(row.arguments) async for part in parts for row in part if not row.error]
+        async with upload.opened(io.BytesIO(content), form, options) as source:
+            if form == "json":
+                await upload.options_in_document(source)
+            parts = upload.Upload(source, form, options, TOOLBOX, Context()).parts()
+            return [json.loads(row.arguments) async for part in parts for row in part if not row.error]
 
     return asyncio.run(run())
 
@@ -107,9 +107,7 @@ def test_a_stated_encoding_is_used(encoding):
     ("saved", "stated", "cause"),
     [
         ("windows-1252", None, "line 3: the file is not in the encoding UTF-8"),
-        ("utf-16", None, "encoding=utf-16"),
-        ("utf-16-le", None, "encoding=utf-16-le"),
-        ("utf-8", "windows-1252", "it reads as UTF-8"),
+        ("utf-16-le", "utf-8", "encoding=utf-16-le"),
         ("windows-1252", "utf-16", "not in the encoding UTF-16"),
     ],
 )
@@ -127,7 +125,7 @@ def test_the_encoding_is_checked_however_far_in_the_first_accent_comes(form, hea
     content = head + row % ("x" * 1000) * 300 + (row % "café").removesuffix(",") + tail
 
     assert read(content.encode("cp1252"), form, encoding="cp1252")[-1]["sku"] == "café"
-    assert "it reads as UTF-8" in str(refusal(content, form, encoding="cp1252"))
+    assert "not in the encoding UTF-8" in str(refusal(content.encode("cp1252"), form))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,7 @@ def test_cells_follow_the_references_of_an_outside_schema():
         },
     }
 
-    assert [Cell(each, schema, Habits()).read("5") for each in schema["properties"].values()] == [5, 5, 5]
+    assert [Column([each], schema, ReadingOptions()).read("5") for each in schema["properties"].values()] == [5, 5, 5]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +215,7 @@ def test_a_cell_becomes_what_its_argument_declares(column, text, options, value)
         ("whole", "1.5", {}, "not a whole number"),
         ("whole", "1.23457E+15", {}, "may have dropped digits"),
         ("day", "01/02/2024", {}, "2024-02-01 with date_order=dmy, or 2024-01-02 with date_order=mdy"),
-        ("day", "13/02/24", {}, "four digits"),
+        ("day", "13/02/24", {}, "2024-02-13 with date_order=dmy, or 2013-02-24 with date_order=ymd"),
         ("day", "13/02/2024", {"date_order": "mdy"}, "not a day in the calendar"),
         ("moment", "45123", {}, "not a date"),
         ("flag", "maybe", {}, "not true or false"),
@@ -239,12 +237,12 @@ def test_an_empty_cell_is_null_where_an_argument_must_be_given_but_may_be_null()
 
 def test_problems_give_the_files_own_lines_and_headings():
     fault = refusal('Order ID,sku\n1,"two\nlines"\n\nx,a\n2,\n3,a,b\nOrder ID,sku\n')
-    assert [problem[:2] for problem in fault.problems] == [(5, "Order ID"), (6, "sku"), (7, None), (8, None)]
-    assert str(fault).startswith("4 rows are invalid")
+    assert [problem[:2] for problem in fault.problems] == [(5, "Order ID"), (6, "sku"), (7, None)]
+    assert str(fault).startswith("3 rows are invalid")
 
 
-def test_a_file_full_of_bad_rows_is_refused_without_being_read_to_its_end():
-    fault = refusal("order_id,sku\n" + "x,a\n" * 100 + '1,"never closed')
+def test_a_file_full_of_bad_rows_is_refused_with_the_first_of_them():
+    fault = refusal("order_id,sku\n" + "x,a\n" * 100)
     assert (fault.code, len(fault.problems)) == ("invalid_rows", 20)
 
 
@@ -257,7 +255,8 @@ def test_a_file_full_of_bad_rows_is_refused_without_being_read_to_its_end():
         ("csv", "order_id,sku,SKU\n1,a,b\n", "more than one column is for sku"),
         ("csv", 'order_id,sku\n1,a\n2,"b\n3,c\n', "line 3: a quote is never closed"),
         ("csv", b"PK\x03\x04\x14\x00", "save it as CSV"),
-        ("json", "[]", "must be a JSON object"),
+        ("json", "[]", "no rows"),
+        ("json", "5", "must be a list of calls"),
         ("json", "{}", 'no "calls"'),
         ("json", '{"calls": [{"arguments": {}},\n{"argu', "line 2: it is not valid JSON"),
         ("json", '{"calls": [{"arguments": {}}', "ends too early"),
@@ -291,6 +290,25 @@ def test_bad_json_lines_are_listed_by_line_and_field():
     problems = refusal("\n".join(lines), "jsonl").problems
     assert {problem[:2] for problem in problems} >= {(1, None), (2, None), (3, "tool"), (4, "args"), (5, "order_id")}
     assert "nearest: order" in problems[2].cause
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_unicode_text_needs_no_stated_encoding(encoding):
+    assert read("order_id\tsku\r\n1\té€\r\n".encode(encoding)) == [{"order_id": 1, "sku": "é€"}]
+
+
+@pytest.mark.parametrize("form", ["json", "jsonl"])
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_json_array_holds_calls_or_their_arguments(form, flat):
+    rows = [{"order_id": 1, "sku": "a"}, {"order_id": 2, "sku": "b"}]
+    assert read(json.dumps(rows if flat else [{"arguments": row} for row in rows], indent=1), form) == rows
+
+
+def test_flat_json_lines_need_the_tool_and_never_override_another():
+    line = '{"order_id": 1, "sku": "a", "custom_id": "c"}'
+    assert read(line, "jsonl") == [{"order_id": 1, "sku": "a"}]
+    assert "tool=NAME" in str(refusal(line, "jsonl", tool=None))
+    assert "no such field" in str(refusal('{"tool": "typed", "order_id": 1, "sku": "a"}', "jsonl"))
 
 
 def test_a_json_document_larger_than_the_buffer_is_read_whole():

@@ -1,0 +1,126 @@
+"""Finding a table's header: a heading per argument, in any case and order, among other columns."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from offpath.toolkit import Tool
+from offpath.toolkit.text import one_line
+
+from .rows import MAX_COLUMNS, BadUpload, Record, unreadable
+
+MAX_HEADER_CHARS = 50_000
+_ROWS_ABOVE_HEADER = 10  # Room for a title, or Excel's "sep=;".
+_LINES_ABOVE_HEADER = 1000  # Blank ones included.
+_NOT_IN_A_NAME = re.compile(r"[\W_]+")
+
+
+class Header(NamedTuple):
+    line: int  # 0 if the request named the columns.
+    delimiter: str
+    headings: list[str]
+    arguments: list[str | None]  # For each column, if it is one's.
+
+
+class HeaderFinder:
+    """`records` splits the table at a delimiter. Raises BadUpload if the header does not fit the tool."""
+
+    def __init__(self, tool: Tool, records: Callable[[str], Iterator[Record]], delimiters: Sequence[str]) -> None:
+        self._tool = tool.name
+        self._records = records
+        self._delimiters = delimiters
+        schema = tool.declaration.parameters
+        self._required = list(schema.get("required", ()))
+        self._names = list(schema.get("properties", {}))
+        self._by_folded = {folded(name): name for name in self._names}
+
+    def find(self, columns: str | None) -> Header:
+        return self._in_file() if columns is None else self._given(columns)
+
+    def _in_file(self) -> Header:
+        """The first row that names all required arguments, or else the very first, split so as to name the most."""
+        candidates = [
+            self._header(line, delimiter, cells)
+            for delimiter in self._delimiters
+            for line, cells in self._possible_headers(delimiter)
+        ]
+        if not candidates:
+            limits = f"at most {MAX_COLUMNS:,} columns and {MAX_HEADER_CHARS:,} characters"
+            raise unreadable(None, f"it is empty, or does not begin with a header of {limits}")
+        return self._checked(max(candidates, key=self._rank))
+
+    def _given(self, columns: str) -> Header:
+        """For a table without a header, split so that its first row has that many cells."""
+        headings = [heading.strip() for heading in columns.split(",")]
+        if len(headings) > MAX_COLUMNS:
+            raise unreadable(None, f"a table may have {MAX_COLUMNS:,} columns at most")
+        for delimiter in sorted(self._delimiters, key=lambda each: each != "\t"):  # Text often has the others.
+            if len(next((cells for _, cells in self._start(delimiter) if cells), headings)) == len(headings):
+                return self._checked(self._header(0, delimiter, headings))
+        raise unreadable(None, f"its first row does not have the {len(headings)} cells that columns= names")
+
+    def _start(self, delimiter: str) -> Iterator[Record]:
+        try:
+            for line, cells in islice(self._records(delimiter), _LINES_ABOVE_HEADER):
+                yield line, cells if any(map(str.strip, cells)) else []
+        except BadUpload as fault:
+            if fault.code != "upload_too_large":  # Split wrongly, a quote may never seem to close.
+                raise
+
+    def _possible_headers(self, delimiter: str) -> Iterator[Record]:
+        for line, cells in islice(_rows_below_titles(self._start(delimiter)), _ROWS_ABOVE_HEADER):
+            if len(cells) > MAX_COLUMNS or sum(map(len, cells)) > MAX_HEADER_CHARS:
+                return
+            yield line, cells
+            if self._is_complete(self._header(line, delimiter, cells)):
+                return
+
+    def _header(self, line: int, delimiter: str, cells: list[str]) -> Header:
+        return Header(line, delimiter, list(map(str, cells)), [self._argument_for(cell) for cell in cells])
+
+    def _is_complete(self, header: Header) -> bool:
+        return any(header.arguments) and set(header.arguments) >= set(self._required)
+
+    def _rank(self, header: Header) -> tuple[bool, int, int, int]:
+        return self._is_complete(header), -header.line, len(set(header.arguments) - {None}), len(header.headings)
+
+    def _argument_for(self, heading: str) -> str | None:
+        return heading.strip() if heading.strip() in self._names else self._by_folded.get(folded(heading) or " ")
+
+    def _checked(self, header: Header) -> Header:
+        line, found = header.line or None, f"the header has: {one_line(', '.join(header.headings))}"
+        if repeated := [name for name, count in Counter(header.arguments).items() if name and count > 1]:
+            raise unreadable(line, f"more than one column is for {repeated[0]}; {found}")
+        if line and not any(header.arguments):
+            found += "; if the file has no header, name its columns in order, as in columns=a,b"
+        if missing := [name for name in self._required if name not in header.arguments]:
+            raise unreadable(line, f"{self._tool} needs a column for {', '.join(missing)}; {found}")
+        if self._names and not any(header.arguments):
+            wanted = one_line(", ".join(self._names))
+            raise unreadable(line, f"no column is an argument of {self._tool} ({wanted}); {found}")
+        return header
+
+
+def _rows_below_titles(records: Iterable[Record]) -> Iterator[Record]:
+    """Those that may be a header. A row inside a table is not, even if it names arguments: those above would be lost.
+
+    A title is one lone cell, or narrower than the header, or set apart by a blank row.
+    """
+    widths_above: list[int] = []
+    for line, cells in records:
+        if not cells:
+            widths_above = []
+            continue
+        width = sum(bool(cell.strip()) for cell in cells)
+        if widths_above == [1] or width > max(widths_above, default=0):
+            yield line, cells
+        widths_above.append(width)
+        if len(widths_above) == _ROWS_ABOVE_HEADER:
+            return
+
+
+def folded(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("", unicodedata.normalize("NFKC", name)).casefold()

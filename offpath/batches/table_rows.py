@@ -1,0 +1,154 @@
+"""A table's rows as calls. It is read twice: first to learn how each column is written, and then for its values."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from offpath.toolkit import Tool
+
+from .cells import Column
+from .header import Header, folded
+from .non_data import NonData
+from .options import ReadingOptions
+from .rows import RawRow, Record
+
+
+class Layout(NamedTuple):
+    """What it takes to write the file's columns again beside the results."""
+
+    headings: list[str]
+    arguments: list[str | None]  # For each column, if it is one's.
+    extras: dict[str, int]  # The other columns' places, by distinct names.
+    has_mark: bool
+
+
+class Table(Protocol):
+    header: Header
+    has_mark: bool
+    usual_decimal: str | None  # The mark that files of this kind tend to have.
+
+    def prepare(self) -> Iterator[None]:
+        """Whatever must be read before `records`, in short steps."""
+
+    def records(self) -> Iterator[Record]:
+        """From the first, each time."""
+
+
+class TableRows:
+    def __init__(self, table: Table, tool: Tool, options: ReadingOptions) -> None:
+        self._table = table
+        self._tool = tool.name
+        self._suspect_rows = options.suspect_rows
+        schema = tool.declaration.parameters
+        self._required = set(schema.get("required", ()))
+        _, _, headings, arguments = table.header
+        self._width = len(headings)
+        self._non_data = NonData(headings)
+        self._id_place = next((at for at, name in enumerate(headings) if folded(name) == "customid"), None)
+        others = {at: headings[at] for at, name in enumerate(arguments) if name is None and at != self._id_place}
+        self.layout = Layout(headings, arguments, _distinct_names(others), table.has_mark)
+        self.headings = {name: headings[at].strip() for at, name in enumerate(arguments) if name}
+        self._columns = [
+            (at, name, Column([schema["properties"][name]], schema, options))
+            for at, name in enumerate(arguments)
+            if name
+        ]
+
+    def __iter__(self) -> Iterator[RawRow | None]:
+        """None stands for a stretch without rows."""
+        yield from self._table.prepare()
+        yield from self._survey()
+        yield from self._find_unlabelled_total()
+        non_data, header_line = self._non_data, self._table.header.line
+        for line, cells in self._table.records():
+            suspicion = non_data.judge(line, cells) if line > header_line else True
+            if suspicion is True or (suspicion and self._suspect_rows == "skip"):
+                yield None
+            else:
+                yield self._row(line, cells, None if self._suspect_rows else suspicion)
+
+    def _survey(self) -> Iterator[None]:
+        columns = [column for _, _, column in self._columns]
+        watched = [(at, each) for at, _, each in self._columns if each.numbers or each.dates or not each.takes_text]
+        header_line = self._table.header.line
+        for line, cells in self._table.records():
+            yield None
+            if line > header_line and self._non_data.observe(line, cells) and not self._is_too_wide(cells):
+                for at, column in watched:
+                    if at < len(cells):
+                        column.observe(line, cells[at])
+        shown = {mark for column in columns if column.numbers for mark in column.numbers.marks}
+        usual = self._table.usual_decimal
+        if "comma" in shown:
+            usual = "comma"
+        elif shown and usual == "comma":
+            usual = None
+        shows_null = any(column.shows_null for column in columns)
+        for column in columns:
+            column.settle(usual, shows_null)
+
+    def _find_unlabelled_total(self) -> Iterator[None]:
+        """A last row with gaps, and with a number that is the sum of those above it."""
+        last_line, last = self._non_data.last_row
+        filled = {at for at, cell in enumerate(last) if cell.strip()}
+        numbers = {at: column.numbers for at, _, column in self._columns if column.numbers and at in filled}
+        if not numbers or len(filled) == self._width:
+            return
+        if any(at in filled for at, _, column in self._columns if not column.numbers):
+            return
+        sums, rows, fuller = dict.fromkeys(numbers, 0.0), 0, 0
+        for line, cells in self._table.records():
+            yield None
+            if self._table.header.line < line < last_line and any(map(str.strip, cells)):
+                rows += 1
+                fuller += sum(map(bool, map(str.strip, cells))) > len(filled)
+                for at, column in numbers.items():
+                    with suppress(ValueError, IndexError, OverflowError):
+                        sums[at] += column.read(cells[at])
+        for at, column in numbers.items() if 1 < rows <= 2 * fuller else ():
+            with suppress(ValueError, OverflowError):
+                if sums[at] and math.isclose(sums[at], column.read(last[at])):
+                    self._non_data.total_line = last_line
+
+    def _is_too_wide(self, cells: list[str]) -> bool:
+        return len(cells) > self._width and any(map(str.strip, cells[self._width :]))
+
+    def _row(self, line: int, cells: list[str], suspicion: str | None) -> RawRow:
+        faults = []
+        if suspicion:
+            fix = "delete the row, or state suspect_rows=skip, or suspect_rows=run if it is data"
+            faults.append(("", f"{suspicion}; {fix}"))
+        if len(cells) != self._width:
+            if self._is_too_wide(cells):
+                cause = f"it has {len(cells)} cells, and the header {self._width}; give each column a heading"
+                faults.append(("", f"{cause}, and put a cell that holds the separator in double quotes"))
+            cells = cells[: self._width] + [""] * (self._width - len(cells))
+        kept: list[str | None] = list(cells)
+        arguments: dict[str, Any] = {}
+        for at, name, column in () if faults else self._columns:
+            text = cells[at]
+            if not column.is_empty(text):
+                try:
+                    value = arguments[name] = column.read(text)
+                except ValueError as error:
+                    arguments[name] = value = str(text)
+                    faults.append((name, str(error)))
+                if type(value) in (str, int) and str(value) == text:
+                    kept[at] = None
+            elif name in self._required and column.may_be_null:
+                arguments[name] = None
+            elif name in self._required:
+                faults.append((name, f"it is {text.strip() or 'empty'}, and a value is required"))
+        custom_id = None if self._id_place is None else str(cells[self._id_place]) or None
+        return RawRow(line, self._tool, arguments, custom_id, kept, faults)
+
+
+def _distinct_names(headings: dict[int, str]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for at, heading in headings.items():
+        name = heading.strip() or f"column {at + 1}"
+        while name in places:
+            name = f"{name} (column {at + 1})"
+        places[name] = at
+    return places
