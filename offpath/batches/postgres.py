@@ -64,10 +64,12 @@ def _unescaped(escape: re.Match[str]) -> str:
     return _ESCAPES.get(escape[1], escape[1])
 
 
-def unaligned_records(text: Text, delimiter: str | None) -> Iterator[Record]:
-    """`psql -A` quotes nothing."""
+def unaligned_records(text: Text, delimiter: str | None, width: int) -> Iterator[Record]:
+    """`psql -A` quotes nothing, so even an empty cell too many means that a value was split."""
     for line, content in text.lines():
-        yield line, content.rstrip("\r\n").split(delimiter or "\n")
+        if len(cells := content.rstrip("\r\n").split(delimiter or "\n")) > width:
+            raise unreadable(line, "a value holds the separator; export the table with psql --csv")
+        yield line, cells
 
 
 class AlignedTable(NamedTuple):

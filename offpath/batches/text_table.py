@@ -42,14 +42,16 @@ class TextTable:
         self.header = HeaderFinder(tool, lambda _: self._records(), [""]).find(options.columns)
 
     def prepare(self) -> Iterator[None]:
-        delimiter = self.header.delimiter if len(self.header.headings) > 1 else None
+        width = len(self.header.headings)
+        delimiter = self.header.delimiter if width > 1 else None
         if self._dialect_is_known or delimiter in (",", ";"):
             return
         dialect = yield from postgres.dialect_of(self._text, delimiter)
         if dialect == "copy":
             self._records, self.usual_decimal = partial(postgres.copy_records, self._text), "point"
         elif dialect == "unaligned":
-            self._records, self.usual_decimal = partial(postgres.unaligned_records, self._text, delimiter), "point"
+            self._records = partial(postgres.unaligned_records, self._text, delimiter, width)
+            self.usual_decimal = "point"
 
     def records(self) -> Iterator[Record]:
         return self._records()

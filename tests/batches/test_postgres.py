@@ -92,6 +92,14 @@ def test_expanded_output_is_refused_with_the_way_to_export(psql):
     assert "psql --csv" in str(refusal(psql(["-x", "-c", "{}"], QUERY), tool="typed"))
 
 
+@needs_postgres
+@needs_psql
+@pytest.mark.parametrize("value", ["'a|b'", r"E'a\nb'"])
+def test_unaligned_output_that_splits_a_value_is_refused(psql, value):
+    content = psql(FORMS["unaligned"], f"select {value} as text, null as label")
+    assert "psql --csv" in str(refusal(content, tool="typed", on_invalid="skip"))
+
+
 def test_backslashes_that_may_be_escapes_need_the_dialect():
     content = "text\twhole\nC:\\new\t1\n"
     assert "line 2: its backslashes may be escapes" in str(refusal(content, tool="typed"))
