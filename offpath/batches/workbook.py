@@ -87,7 +87,7 @@ def _read(file: IO[bytes], name: str | None) -> Iterator[tuple[int, list[_Copied
     try:
         from openpyxl import load_workbook
     except ImportError:
-        fix = "run pip install 'offpath[xlsx]' where the API runs, or save the sheet as CSV"
+        fix = 'run pip install ".[xlsx]" in a clone of Offpath where the API runs, or save the sheet as CSV'
         raise unreadable(None, f"workbooks need the xlsx extra; {fix}") from None
     try:
         with ExitStack() as stack:

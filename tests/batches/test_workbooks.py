@@ -91,4 +91,4 @@ def test_what_is_not_a_workbook_is_refused(content):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    assert "offpath[xlsx]" in str(refusal(book(Data=[["whole"], [3]]), "xlsx", "typed"))
+    assert 'pip install ".[xlsx]"' in str(refusal(book(Data=[["whole"], [3]]), "xlsx", "typed"))
