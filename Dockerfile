@@ -1,5 +1,5 @@
 FROM python:3.11-slim AS build
-ARG EXTRAS=openai,mcp,otel
+ARG EXTRAS=openai,mcp,otel,xlsx
 COPY . /src
 RUN python -m venv /opt/offpath && /opt/offpath/bin/pip install --no-cache-dir "/src[${EXTRAS}]"
 

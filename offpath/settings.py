@@ -10,13 +10,13 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PositiveFloat,
     PositiveInt,
     ValidationError,
     field_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from offpath.durations import Seconds
 from offpath.errors import SetupError
 from offpath.rates import parse_rate
 
@@ -69,13 +69,13 @@ class Settings(BaseSettings):
 
     webhook_secret: CommaList = Field([], repr=False)
     webhook_allow: CommaList = []
-    webhook_timeout: PositiveFloat = 15
+    webhook_timeout: Seconds = 15
     webhook_host_concurrency: PositiveInt = 100
 
     max_steps: PositiveInt = 10
     max_calls: PositiveInt = 200
-    turn_timeout: PositiveFloat | None = None
-    wait_timeout: PositiveFloat = DAY
+    turn_timeout: Seconds | None = None
+    wait_timeout: Seconds = DAY
     history_bytes: PositiveInt = 400_000
     model_result_bytes: PositiveInt = 50_000
     max_result_bytes: PositiveInt = 4 * MEGABYTE
@@ -83,8 +83,8 @@ class Settings(BaseSettings):
     max_message_chars: PositiveInt = 100_000
     max_backlog: PositiveInt = 100_000
 
-    conversation_retention: PositiveFloat = 7 * DAY
-    batch_retention: PositiveFloat = 7 * DAY
+    conversation_retention: Seconds = 7 * DAY
+    batch_retention: Seconds = 7 * DAY
 
     async_slots: PositiveInt = 10_000
     thread_slots: PositiveInt = 32
@@ -93,7 +93,7 @@ class Settings(BaseSettings):
     step_bytes: PositiveInt = 64 * MEGABYTE
     delivery_slots: PositiveInt = 2_000
     shutdown_grace: float | None = Field(None, ge=0)
-    stuck_timeout: PositiveFloat = 120
+    stuck_timeout: Seconds = 120
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"

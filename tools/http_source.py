@@ -19,6 +19,7 @@ from offpath.toolkit.names import SERVER_NAME
 from offpath.toolkit.options import Options, checked
 from offpath.toolkit.outcome import Ended, failure, internal_failure, too_large, unanswered
 from offpath.toolkit.outside import SchemaTool
+from offpath.urls import as_given
 from offpath.webhooks.sender import parse_retry_after
 from offpath.webhooks.signing import signed_headers
 
@@ -99,7 +100,7 @@ class HttpTool(SchemaTool):
         headers = self._endpoint.headers | signed_headers(self._endpoint.secret.split(","), ctx.call_id, body)
         try:
             async with self._pool.session.post(
-                self._endpoint.url, data=body, headers=headers, allow_redirects=False
+                as_given(self._endpoint.url), data=body, headers=headers, allow_redirects=False
             ) as reply:
                 content = await self._read(reply)
         # Only an error's type is passed on, since its text quotes the URL.

@@ -78,9 +78,9 @@ class Planner:
             if "signature" not in plan:
                 plan["signature"] = fingerprint([name, arguments])
             return plan | {"status": "rejected", "error": error_json(rejection.code, rejection.message)}
-        if for_client:
-            plan["arguments"] = for_client
-        return plan | self._dispatch(tool, decision)
+        requested = plan["arguments"]
+        plan |= {"arguments": for_client or requested, **self._dispatch(tool, decision)}
+        return plan if plan["arguments"] == requested else plan | {"requested": requested}
 
     def _intended(self, requested: str) -> str:
         # With the tools that this turn withholds, so that a request for one of those runs no other.

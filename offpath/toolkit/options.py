@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from offpath.durations import Seconds
 from offpath.toolkit.text import path_text
 
 M = TypeVar("M", bound=BaseModel)
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def _function_or(kind: Any, wording: str) -> BeforeValidator:

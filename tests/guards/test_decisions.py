@@ -34,6 +34,13 @@ def test_an_edit_keeps_the_request_and_the_earlier_event_and_names_who_decided(c
     assert (first, queued.data["call"]["arguments"]) == (waiting, edited)
 
 
+def test_the_request_is_kept_as_the_model_sent_it_when_its_values_are_coerced(cluster, api, name):
+    turn, _ = request_calls(cluster, ("pay", {"name": name, "amount": "7"}))
+    [call] = api.calls_reach(turn, "needs_approval")["calls"]
+
+    assert (call["arguments"]["amount"], call["requested_arguments"]["amount"]) == (7, "7")
+
+
 def test_a_link_decides_as_the_user_and_is_not_shown_who_decided(cluster, api, name):
     turn, _ = request_calls(cluster, *[("pay_as_user", {"name": name, "amount": amount}) for amount in (1, 2)])
     first, second = api.calls_reach(turn, "needs_approval", "needs_approval")["calls"]

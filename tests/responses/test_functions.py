@@ -12,7 +12,7 @@ TWO_CALLS = Ask(("locate", {"who": "Ada"}), ("locate", {"who": "Bo"}))
 
 def test_only_the_clients_valid_calls_are_shown_and_their_outputs_go_on_with_the_turn(cluster, client):
     message, script = cluster.script(
-        Ask(("add", {"a": 1, "b": 2}), ("locate", {"who": "Åsa"}), ("locate", {"who": 5})), Say("In Oslo.")
+        Ask(("add", {"a": 1, "b": 2}), ("locate", {"who": "Åsa"}), ("locate", {"who": [5]})), Say("In Oslo.")
     )
 
     first = client.responses.create(input=message, tools=[LOCATE])
