@@ -24,10 +24,15 @@ def layers_of(function: Any) -> list[Any]:
     return layers
 
 
-def open_parameters(function: Any) -> dict[str, inspect.Parameter]:
+def bound_keywords(function: Any) -> set[str]:
+    return {name for layer in layers_of(function) if isinstance(layer, _PARTIALS) for name in layer.keywords}
+
+
+def open_parameters(function: Any, keep_variadic: bool = False) -> dict[str, inspect.Parameter]:
     """The parameters that are left for the caller. Raises ValueError.
 
     `inspect.signature` would keep a bound keyword, with its value as the default.
+    A `*args` or `**kwargs` that receives a bound value counts as filled, unless `keep_variadic`.
     """
     positional, keywords = 0, dict[str, None]()
     for layer in layers_of(function):
@@ -46,7 +51,13 @@ def open_parameters(function: Any) -> dict[str, inspect.Parameter]:
         bound = signature.bind_partial(*[None] * positional, **keywords).arguments
     except TypeError as error:
         raise ValueError(f"its bound arguments do not fit its function: {error}") from None
-    return {name: parameter for name, parameter in signature.parameters.items() if name not in bound}
+    # A decorator's own signature may be a copy that still lists what a partial beneath it binds.
+    hidden = bound.keys() | bound_keywords(function)
+    return {
+        name: parameter
+        for name, parameter in signature.parameters.items()
+        if name not in hidden or (keep_variadic and parameter.kind in _VARIADIC)
+    }
 
 
 def first_to_run(function: Any) -> Any:

@@ -125,7 +125,7 @@ def _generator(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _check_parameters(function: Callable[..., Any], count: int, fault: str) -> None:
     try:
-        inspect.Signature(list(open_parameters(function).values())).bind(*[None] * count)
+        inspect.Signature(list(open_parameters(function, keep_variadic=True).values())).bind(*[None] * count)
     except TypeError:
         raise ValueError(fault) from None
 

@@ -53,6 +53,8 @@ def bind_methods(
             log.warning("%s is left out: %s", where, advice)
         elif bound_to and mark.role == "tool":
             advice = f'give each its own name, as in `first_{name} = tool(first.{name}, name="first_{name}")`'
+            if mark.options:  # Following the advice must not drop `approval` unnoticed.
+                advice += f", and repeat its options there ({', '.join(mark.options)})"
             raise SetupError(f"{where}: its class has several instances; {advice}")
         else:
             yield getattr(owner, name), mark

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from offpath.models.base import Declaration
 from offpath.rates import parse_rate
-from offpath.toolkit.callables import first_to_run, open_parameters
+from offpath.toolkit.callables import bound_keywords, first_to_run, open_parameters
 from offpath.toolkit.context import Context
 from offpath.toolkit.names import check_name
 from offpath.toolkit.options import Options
@@ -75,6 +75,10 @@ class Tool(ABC):
         """Valid arguments with each default written out, so that an approver sees it and no deploy can change it."""
         return arguments
 
+    def runs_as_shown(self, arguments: dict[str, Any]) -> bool:
+        """Whether arguments that an approver saw, perhaps before a deploy, still hold every default."""
+        return self.with_defaults(arguments) == arguments
+
     def needs_approval(self, validated: dict[str, Any], ctx: Context) -> bool:
         if self._approval_rule is None:
             return bool(self.approval)
@@ -99,10 +103,10 @@ def _by_name(option: str, function: Callable[..., object], names: Collection[str
     if inspect.iscoroutinefunction(first_to_run(function)):
         raise ValueError(f"its {option} function must not be async")
     try:
-        parameters = open_parameters(function)
+        parameters = open_parameters(function, keep_variadic=True)
     except ValueError as error:
         raise ValueError(f"its {option} function: {error}") from None
-    wanted, wants_all = [], False
+    wanted, wants_all, bound = [], False, bound_keywords(function)
     for name, parameter in parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             wants_all = True
@@ -116,7 +120,8 @@ def _by_name(option: str, function: Callable[..., object], names: Collection[str
 
     def rule(validated: dict[str, Any], ctx: Context) -> object:
         known = {"ctx": ctx, "arguments": validated, **validated}
-        return function(**(validated if wants_all else {}) | {name: known[name] for name in wanted})
+        rest = {name: value for name, value in validated.items() if name not in bound} if wants_all else {}
+        return function(**rest | {name: known[name] for name in wanted})
 
     return rule
 

@@ -11,7 +11,7 @@ from .test_loading import fault_of
 
 SECRET = "s3cr3t"
 PRELUDE = f'''
-import dataclasses, functools
+import dataclasses, functools, inspect
 from functools import partial, partialmethod, update_wrapper, wraps
 
 Sku, TOKEN = str, "{SECRET[:3]}" + "{SECRET[3:]}"
@@ -32,6 +32,11 @@ def logged(function):
     @wraps(function)
     def wrapper(*args, **kwargs):
         return function(*args, **kwargs)
+    return wrapper
+
+def signed(function):
+    wrapper = logged(function)
+    wrapper.__signature__ = inspect.signature(function)
     return wrapper
 
 def with_token(function):
@@ -79,6 +84,8 @@ class Quote(str):
         ("partial(update_wrapper(partial(price, token='old'), price), token=TOKEN)", "thread"),
         ("update_wrapper(partial(price, TOKEN), price)", "thread"),
         ("logged(partial(price, token=TOKEN))", "thread"),
+        ("signed(partial(price, token=TOKEN))", "thread"),
+        ("logged(update_wrapper(partial(signed(price), token=TOKEN), signed(price)))", "thread"),
         ("partial(logged(partial(logged(price))), TOKEN)", "thread"),
         ("tool(partial(price, token=TOKEN), name='other')", "thread"),
         ("partial(slow_price, token=TOKEN)", "async"),
@@ -142,10 +149,24 @@ def test_neither_the_listing_nor_a_failed_calls_log_shows_a_bound_value(write):
         assert SECRET not in ran.stdout + ran.stderr
 
 
-def test_the_model_cannot_replace_a_value_bound_to_an_approval_function(write):
-    rule = "partial(lambda token, sku: sku == token, token='gold')"
+@pytest.mark.parametrize(
+    "function",
+    [
+        "lambda token, sku: sku == token",
+        "lambda token, **rest: rest.get('sku') == token",
+        "lambda **rest: rest.get('sku') == rest['token']",
+    ],
+)
+def test_an_approval_function_gets_its_bound_value_and_the_models_other_arguments(write, function):
+    rule = f"partial({function}, token='gold')"
     tool = Bench(tools=[write(f"{PRELUDE}\na = tool(Shop(), approval={rule})")]).toolbox.tools["Shop"]
     assert tool.needs_approval({"sku": "gold", "token": "tin"}, None)
+    assert not tool.needs_approval({"sku": "tin", "token": "tin"}, None)
+
+
+def test_a_hook_may_take_its_bound_value_and_the_request_as_variadic_arguments(write):
+    path = write(f"{PRELUDE}\na = before_call(partial(lambda *given: given, 1))")
+    assert [hook(2) for hook in Bench(tools=[path]).toolbox.hooks] == [(1, 2)]
 
 
 TILL = textwrap.dedent("""
@@ -220,7 +241,12 @@ def test_a_method_is_offered_once_however_the_file_reaches_it(write, source, res
 
 
 @pytest.mark.parametrize(
-    ("source", "cause"), [("", "must hold an instance"), ("a, b = Till(), Till()", "several inst")]
+    ("source", "cause"),
+    [
+        ("", "must hold an instance"),
+        ("a, b = Till(), Till()", "several instances"),
+        ("a, b = Till(), Till()", "repeat its options there (approval)"),
+    ],
 )
 def test_a_method_needs_exactly_one_instance(write, source, cause):
     message = fault_of(write(f"{TILL}\n{source}"))
