@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from offpath.models.names import Aliases
+from offpath.models.names import Aliases, wire_name
 from offpath.toolkit.text import one_line
 
 MAX_NAME_CHARS = 128
@@ -33,6 +33,9 @@ def intended_name(requested: str, names: Collection[str], aliases: Aliases) -> s
         namespace = _NAMESPACE.match(requested)
         # Beside `rides.book`, a request for `rides.cancel` does not mean some other `cancel`.
         if not namespace or any(name.startswith(namespace[0]) for name in names):
+            return None
+        # Nor does `files.read` mean `read` beside `files_read`.
+        if wire_name(requested) in map(wire_name, names):
             return None
         requested = requested[namespace.end() :]
     return by_alias.get(requested, requested)

@@ -8,7 +8,7 @@ from offpath.models.names import wire_names
 from offpath.toolkit import client_tool
 from offpath.toolkit.names import intended_name
 
-NAMES = ["book", "cancel", "rides.book", "get weather"]
+NAMES = ["book", "cancel", "rides.book", "get weather", "files_cancel"]
 FOR_PROVIDERS = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -22,6 +22,9 @@ FOR_PROVIDERS = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
         ("default_api.rides.book", "rides.book"),
         ("functions.get_weather", "get weather"),
         ("rides.cancel", None),
+        ("rides/book", None),
+        ("files.cancel", None),
+        ("files.book", "book"),
         ("default_api.", None),
         ("default_api_book", None),
         ("Book", None),
