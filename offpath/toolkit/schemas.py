@@ -51,7 +51,7 @@ class Schema:
             with work_bound(self._seconds):
                 errors = self._errors(checked)
                 if errors or met_whole_float.get():
-                    # Made afresh, since a shape that is kept would grow with every path through a recursive schema.
+                    # Made afresh, since a kept shape of a client's schema could grow with every request.
                     shape = Shape([self.declared], self.declared, from_hints=False, spend=spend)
                     coerced = coerce(shape, arguments, (), [])
                     if errors or coerced == arguments:  # What was valid may change only in how it is written.

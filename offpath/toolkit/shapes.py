@@ -43,9 +43,17 @@ class Shape:
     """
 
     def __init__(
-        self, schemas: list[Any], root: Branch, from_hints: bool = True, spend: Callable[[], None] = lambda: None
+        self,
+        schemas: list[Any],
+        root: Branch,
+        from_hints: bool = True,
+        spend: Callable[[], None] = lambda: None,
+        known: "dict[tuple[int, ...], Shape] | None" = None,
     ) -> None:
         self._root, self.from_hints, self._spend = root, from_hints, spend
+        # One shape for each set of schemas, or a recursive schema would gain one for every path that a value takes.
+        self._known = {} if known is None else known
+        self._schemas = schemas  # Kept alive, since `_known` goes by their ids.
         self.branches = [branch for schema in schemas for branch in self._flatten(schema, ())]
         kinds = [kinds_of(branch) for branch in self.branches]
         self.kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
@@ -55,7 +63,6 @@ class Shape:
             for kind in (its_kinds | {"integer"} if "number" in its_kinds else its_kinds) or KINDS.values():
                 self._by_kind.setdefault(kind, []).append(branch)
         self.objects = self._of_kind("object")
-        self._narrowed: dict[tuple[int, ...], Shape] = {}
 
     def allows(self, value: Any) -> bool:
         """By its type, and by `enum` or `const`."""
@@ -131,12 +138,14 @@ class Shape:
 
     def narrowed(self, positions: tuple[int, ...]) -> "Shape":
         """With only these of `objects`."""
-        if positions not in self._narrowed:
-            self._narrowed[positions] = self._child([self.objects[at] for at in positions])
-        return self._narrowed[positions]
+        return self._child([self.objects[at] for at in positions])
 
     def _child(self, schemas: list[Any]) -> "Shape":
-        return Shape(list({id(each): each for each in schemas}.values()), self._root, self.from_hints, self._spend)
+        by_id = {id(each): each for each in schemas}
+        if (key := tuple(by_id)) not in self._known:
+            shape = Shape(list(by_id.values()), self._root, self.from_hints, self._spend, self._known)
+            self._known[key] = shape
+        return self._known[key]
 
     def _of_kind(self, kind: str) -> list[Branch]:
         return self._by_kind.get(kind, [])
