@@ -89,6 +89,12 @@ class FunctionTool(Tool):
                     filled[name] = value
         return filled
 
+    def runs_as_shown(self, arguments: dict[str, Any]) -> bool:
+        """An approval of "5" holds for 5."""
+        shown: dict[str, Any] = coerce(self._shape, arguments, (), [])
+        filled: dict[str, Any] = coerce(self._shape, self.with_defaults(arguments), (), [])
+        return filled == shown
+
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:
         return self.function(**validated, **dict.fromkeys(self._context_names, ctx))
 

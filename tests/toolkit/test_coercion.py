@@ -1,6 +1,7 @@
 """Arguments of the wrong JSON type. Each case runs against a Python tool, a client's, and an operator's schema."""
 
 import json
+import tracemalloc
 from datetime import date
 from decimal import Decimal
 from enum import Enum, IntEnum
@@ -266,3 +267,37 @@ def test_what_is_valid_is_never_changed_and_what_is_accepted_is_valid(part, valu
         else:
             assert reference.is_valid(accepted)
             assert same(tool.validate(accepted), accepted)
+
+
+class Tree(BaseModel):
+    left: "Tree | None" = None
+    right: "Tree | None" = None
+
+
+def test_a_tool_keeps_no_memory_for_each_path_through_a_recursive_model():
+    tool = taking(Tree)
+    tracemalloc.start()
+    try:
+        for path in range(64):
+            value = {}
+            for level in range(40):
+                value = {"left" if path >> level % 6 & 1 else "right": value}
+            tool.validate({"value": value})
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("shown", "holds"),
+    [
+        ({"amount": "5", "express": "true", "limit": None}, True),
+        ({"amount": "5", "limit": None}, False),
+        ({"amount": 5, "express": None, "limit": None}, False),
+    ],
+)
+def test_an_approval_holds_for_values_that_are_coerced_but_not_for_an_unseen_default(shown, holds):
+    def pay(amount: int, express: bool = False, limit: int = None): ...  # noqa: RUF013
+
+    assert as_tool(pay).runs_as_shown(shown) is holds

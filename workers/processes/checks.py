@@ -70,7 +70,7 @@ def _check_approval(tool: Tool, task: Run, arguments: Any) -> None:
     """It is not asked for a second time, since a repeat of the first approval would answer that unseen."""
     if task.approved_by == "user" and tool.approval and tool.approver != "user":
         change = "now needs an operator's approval"
-    elif task.defaults_shown and tool.with_defaults(arguments) != arguments:
+    elif task.defaults_shown and not tool.runs_as_shown(arguments):
         change = "has gained an argument that the approver did not see"
     else:
         return
