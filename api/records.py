@@ -30,7 +30,7 @@ class Call(BaseModel):
     step: int | None
     status: CallStatus
     progress: str | None
-    arguments: Any = Field(None, description="What runs.")
+    arguments: Any = Field(None, description="With any edit. Coerced only for a client or an approver.")
     requested_arguments: Any = Field(None, description="What the model or the batch's row asked for.")
     result: Any = None
     error: Error | None = None
