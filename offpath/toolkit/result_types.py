@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set, Sized, ValuesView
 from dataclasses import dataclass
+from datetime import tzinfo
 from itertools import islice
 from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 MAX_ID_CHARS = 2000
@@ -13,6 +15,7 @@ MAX_ID_CHARS = 2000
 _CONVERTERS = ("tolist", "to_dicts", "to_list", "to_pylist", "as_py", "to_decimal")
 # Those of Django, Peewee and Tortoise; and of SQLAlchemy.
 _ORM_MARKS = ("_meta", "__mapper__")
+_URL_PASSWORD = re.compile(r"://[^/:\s]*:[^/\s]*@")
 
 
 class TooLarge(Exception):
@@ -56,6 +59,9 @@ def plain_form(value: Any, max_items: int) -> Any:
         return list(islice(value, max_items + 1))
     if _has(kind, "values_list", "__getitem__"):  # Django's queryset. The slice becomes a LIMIT.
         return list(value[: max_items + 1])
+    if _has(kind, "lower_inc", "isempty"):  # A PostgreSQL range, in the form that SQLAlchemy's has.
+        bounds = ("[" if value.lower_inc else "(") + ("]" if value.upper_inc else ")")
+        return {"lower": value.lower, "upper": value.upper, "bounds": bounds, "empty": value.isempty}
     if any(hasattr(kind, mark) for mark in _ORM_MARKS):
         raise ValueError(f"it holds an ORM object ({kind.__name__}): select the columns to send, or return a dict")
     if (text := _id_text(value)) is not None:
@@ -113,8 +119,10 @@ def _time(scalar: Any) -> Any:
 
 
 def _is_row_numbers(index: Any) -> bool:
-    """Filtering and sorting leave such an index in any order."""
-    return list(index.names) == [None] and (index.dtype.kind in "iu" or not len(index))
+    """Only 0, 1, 2 and so on say nothing. Other integers may be years or ids, as after value_counts()."""
+    if list(index.names) != [None]:
+        return False
+    return not len(index) or (index.dtype.kind in "iu" and not index.hasnans and list(index) == list(range(len(index))))
 
 
 def _records(frame: Any, with_index: bool) -> list[Pairs]:
@@ -128,8 +136,7 @@ def _records(frame: Any, with_index: bool) -> list[Pairs]:
 
 def _series(series: Any) -> Any:
     index = series.index
-    # A frame's column has a name. A series without one was given its integer labels on purpose.
-    if _is_row_numbers(index) and (series.name is not None or list(index) == list(range(len(index)))):
+    if _is_row_numbers(index):
         return _column(series)
     if index.nlevels == 1 and index.is_unique:
         return Pairs(zip(_column(index), _column(series), strict=True))
@@ -147,14 +154,19 @@ def _id_text(value: Any) -> str | None:
     kind: Any = type(value)
     if kind.__str__ is object.__str__ or isinstance(value, BaseException):
         return None
-    if not (isinstance(value, Number) or kind.__name__.endswith(("Id", "ID", "URL")) or _wraps_one_value(value)):
+    is_known = isinstance(value, Number | PurePath | tzinfo) or kind.__name__.endswith(("Id", "ID", "URL"))
+    if not (is_known or _is_one_value(value)):
         return None
     text = str(value)
     is_repr = text.startswith(("<", f"{kind.__name__}(")) or re.search(r" at 0x|\n", text)
-    return None if is_repr or len(text) > MAX_ID_CHARS else text
+    return None if is_repr or len(text) > MAX_ID_CHARS or _URL_PASSWORD.search(text) else text
 
 
-def _wraps_one_value(value: Any) -> bool:
+def _is_one_value(value: Any) -> bool:
+    """A client or a credential may also hold just one attribute, but it is not compared and hashed by it."""
+    kind: Any = type(value)
+    if kind.__eq__ is object.__eq__ or kind.__hash__ is None:
+        return False
     state = object.__getstate__(value)  # Its __dict__, or that and its slots.
     parts: Any = state if isinstance(state, tuple) else [state]
     held = [item for part in parts if part for item in part.values()]

@@ -10,8 +10,10 @@ from collections import ChainMap, UserDict, UserList
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import PurePosixPath
 from types import MappingProxyType, SimpleNamespace
 from unittest.mock import Mock
+from zoneinfo import ZoneInfo
 
 import bson
 import numpy as np
@@ -21,6 +23,7 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from psycopg.types.range import Range
 from pydantic import BaseModel, Field, SecretStr, field_serializer
 from sqlalchemy import orm
 
@@ -39,6 +42,25 @@ DUE_RECORDS = [{"stock": 3, "due": "2027-01-01T00:00:00"}, {"stock": 4, "due": N
 class RecordId:
     def __str__(self):
         return "65a1"
+
+
+class Token:
+    def __init__(self, text):
+        self.text = text
+
+    def __str__(self):
+        return self.text
+
+
+class Sku(Token):
+    def __eq__(self, other):
+        return self.text == other.text
+
+    def __hash__(self):
+        return hash(self.text)
+
+
+class DatabaseURL(Token): ...
 
 
 class Customer:
@@ -93,7 +115,10 @@ def refusal(value):
         ([pd.NA, pd.NaT, pd.Period("2027-01"), pd.Interval(0, 5)], [None, None, "2027-01", "(0, 5]"]),
         (pd.DataFrame(), []),
         (pd.DataFrame([[1, 2, 3]], columns=["id", "id", "id_1"]), [{"id": 1, "id_2": 2, "id_1": 3}]),
-        (SALES[SALES.sold > 2], [{"shop": "b", "year": 2027, "sold": 4}]),
+        (SALES[SALES.sold > 2], [{"index": 2, "shop": "b", "year": 2027, "sold": 4}]),
+        (pd.DataFrame({"sold": [1]}, index=[2027]), [{"index": 2027, "sold": 1}]),
+        (pd.Series([2027, 2027, 2026]).value_counts(), {"2027": 2, "2026": 1}),
+        (pd.Series([1, 2], index=pd.Index([0, None], dtype="Int64")), {"0": 1, "None": 2}),
         (SALES.groupby("year")[["sold"]].sum(), [{"year": 2026, "sold": 1}, {"year": 2027, "sold": 6}]),
         (SALES.groupby("shop").agg({"sold": ["max"]}), [{"shop": "a", "sold,max": 2}, {"shop": "b", "sold,max": 4}]),
         (SALES[["sold"]].agg(["min"]), [{"index": "min", "sold": 1}]),
@@ -102,7 +127,7 @@ def refusal(value):
         (SALES.groupby(["shop", "year"]).sold.sum()[:1], [{"shop": "a", "year": 2026, "sold": 1}]),
         (SALES.set_index("shop").sold[:2], [{"shop": "a", "sold": 1}, {"shop": "a", "sold": 2}]),
         (SALES.iloc[0], {"shop": "a", "year": 2026, "sold": 1}),
-        (SALES.sold[1:], [2, 4]),
+        (SALES.sold, [1, 2, 4]),
         (pd.Series({101: 3, 102: 4}), {"101": 3, "102": 4}),
         (pd.Series([1], index=pd.to_datetime(["2027-01-04"])), {"2027-01-04T00:00:00": 1}),
         (pd.Series([0.1, None], dtype="Float32"), [0.1, None]),
@@ -116,6 +141,8 @@ def refusal(value):
         ([RecordId(), bson.ObjectId("65a1" * 6), bson.Decimal128("1.50")], ["65a1", "65a1" * 6, "1.50"]),
         ({"a\ud83d": 1, "a" + chr(0xD83E): "\ud83d\ude00 \ud83d"}, {"a\ufffd": 1, "a\ufffd_1": "😀 \ufffd"}),
         ([b"ok", memoryview(b"ok"), b"\x89PNG"], ["ok", "ok", "data:application/octet-stream;base64,iVBORw=="]),
+        ([Sku("A-1"), PurePosixPath("/a"), ZoneInfo("UTC")], ["A-1", "/a", "UTC"]),
+        (Range(1, 5), {"lower": 1, "upper": 5, "bounds": "[)", "empty": False}),
         (Box([np.int64(1), pd.NaT]), {"item": [1, None]}),
     ],
     ids=lambda value: type(value).__name__,
@@ -154,6 +181,7 @@ def test_sqlalchemy_rows_are_objects_and_its_entities_are_refused():
 
 
 DJANGO_PROGRAM = """
+import asyncio
 import sys
 import django
 from django.conf import settings
@@ -175,21 +203,30 @@ rows.create(app_label="shop", model="order")
 for value in (rows.values("model"), rows.values_list("id", flat=True)[:1], gettext_lazy("Sold out"), rows.all()):
     outcome = returned(value, 1000)
     print(outcome.result.decode() if outcome.result else outcome.error["message"])
+
+async def on_the_loop():
+    return returned(rows.values("model"), 1000).error["message"]
+
+print(asyncio.run(on_the_loop()))
 print({"numpy", "pandas", "sqlalchemy"} & set(sys.modules))
 """
 
 
 def test_django_values_are_sent_and_its_models_are_refused_and_nothing_is_imported():
     output = subprocess.check_output([sys.executable, "-c", DJANGO_PROGRAM], text=True)  # Its settings are global.
-    *results, refused, imported = output.splitlines()
+    *results, refused, unread, imported = output.splitlines()
     assert results == ['[{"model":"order"}]', "[1]", '"Sold out"']
     assert "ORM object (ContentType)" in refused
+    assert "async context" in unread
     assert imported == "set()"
 
 
 @pytest.mark.parametrize(
     "value",
-    [object(), Customer(), Connection(), SimpleNamespace(key="s3cret"), KeyError("s3cret"), Mock(), Box, len],
+    [
+        *(object(), Customer(), Connection(), SimpleNamespace(key="s3cret"), KeyError("s3cret"), Mock(), Box, len),
+        *(Token("s3cret"), DatabaseURL("postgresql://ann:s3cret@db/shop")),
+    ],
     ids=lambda value: type(value).__name__,
 )
 def test_any_other_object_is_refused_by_its_type_and_shows_nothing(value):
