@@ -62,6 +62,7 @@ def _trusted_texts(entry: Entry) -> Iterator[str]:
             elif isinstance(item, list):
                 pending += item
             elif isinstance(item, float):
-                yield f"{Decimal(repr(item)):f}" + ("000" if item % 1 else "")  # 4.821000 cannot be read as 4821.
+                digits = f"{Decimal(repr(item)):f}"
+                yield digits + "0" if digits[-4:-3] == "." else digits  # 4.8210 cannot be read as 4821.
             elif item is not None:
                 yield str(item)

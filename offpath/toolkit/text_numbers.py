@@ -22,7 +22,7 @@ _DATE = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}-[0-9]{2}-[0-9]{4})(?![-0-9])"
 _NUMBER = re.compile(
     rf"""(?=[0-9(])(?:
       [0-9]++ (?![-.,'/:( ][0-9(]|\))                                           # 4821
-    | {_DATE} (?=[ ])                                                           # 2027-01-04
+    | [0-9]{{2,6}}+ (?:-[0-9]{{2,6}}+){{2,40}}+ (?=[ ])                         # 2027-01-04, 202-555-0143
     | (?<=\+) [0-9]{{1,4}}+ (?:[ .-]|[ -]?\() [0-9]++
         (?:(?:[ .-]|\)[ -]?) [0-9]{{2,}}+){{0,6}} {_END}                        # +44 7700 900123
     | (?:[0-9][ ]?)? \([0-9]{{2,5}}\) [ -]? (?=[0-9 .-]{{6}}) [0-9]{{3,}}+
@@ -32,7 +32,7 @@ _NUMBER = re.compile(
         (?:[.,][0-9]++ | (?![ ][0-9]{{2}}|-[0-9]{{4}}))                         # 1 250,50, but not ab12 100
     | (?:[0-9][ ](?=[0-9]{{3}}[ ]))? [0-9]{{2,6}}+
         (?:(?:-|[ ](?!{_DATE})) [0-9]{{2,6}}+ {_END}){{2,40}}+ (?!-[0-9])       # 9400 1234 5678
-    | (?:0[0-9]{{1,5}}+[ ][0-9]{{3,}}+ | [0-9]{{2,5}}+[ ]0[0-9]{{2,}}+) {_END}  # 030 123456
+    | (?:0[0-9]{{1,5}}+[ ][0-9]{{3,}}+ | [0-9]{{3,5}}+[ ]0[0-9]{{2,}}+) {_END}  # 030 123456
     | [0-9]++ (?:[-.,'/:][0-9]++)*+                                             # 12,50 and 10:30
     )""",
     re.VERBOSE,
@@ -44,16 +44,18 @@ _LONG_ITEMS = re.compile(r"[0-9]{4,}(?:,[0-9]{4,})+|[1-9][0-9]{3,}(?:/[1-9][0-9]
 
 _CURRENCY_WORDS = "euros?|dollars?|pounds?|rupees?|rs|yen|kr|zł|kč|tl|рубл[а-я]+|р|元|円|원"
 _UNITS = "kg|mg|lbs?|oz|km|cm|mm|ml|pcs|kb|mb|gb|tb|mins?|hrs?|days?|кг|км|шт"
-_POWERS_OF_TEN = {
-    **dict.fromkeys(["百"], 2),
-    **dict.fromkeys(["k", "thousand", "тыс", "千", "천"], 3),
-    **dict.fromkeys(["万", "萬", "만"], 4),
-    **dict.fromkeys(["lakh", "lakhs"], 5),
-    **dict.fromkeys(["million", "millions", "mio", "млн", "百万", "백만"], 6),
-    **dict.fromkeys(["crore", "crores", "千万", "천만"], 7),
-    **dict.fromkeys(["亿", "億", "억"], 8),
-    **dict.fromkeys(["billion", "bn", "млрд"], 9),
+_SCALE_WORDS = {
+    2: "百 hundred",
+    3: "千 천 k thousand tausend mil mille mila тыс тысяча тысячи тысяч",
+    4: "万 萬 만",
+    5: "lakh lakhs",
+    6: "百万 백만 million millions millionen mio millón millones milhão milhões milione milioni "
+    "млн миллион миллиона миллионов",
+    7: "千万 천만 crore crores",
+    8: "亿 億 억",
+    9: "billion bn milliard milliards milliarde milliarden mrd млрд",
 }
+_POWERS_OF_TEN = {word: power for power, words in _SCALE_WORDS.items() for word in words.split()}
 _SCALES = "|".join(
     rf" ?{word}(?!{CODE_CHAR})" if re.match(CODE_CHAR, word) else word
     for word in sorted(_POWERS_OF_TEN, key=len, reverse=True)
@@ -64,7 +66,7 @@ _BEFORE = re.compile(
     rf"(?P<inner_minus>(?<=[{_SIGNS} ])-)?(?P<point>(?<![^-+=(\s{_SIGNS}])\.)?\Z"
 )
 _AFTER = re.compile(
-    rf"(?P<scale>(?! k)(?:{_SCALES}))?"
+    rf"(?P<scale>(?! k(?![{_SIGNS}]))(?:{_SCALES}))?"  # "50 k€" has a scale, and "4821 k thanks" has none.
     rf"(?:(?P<currency> ?(?:[{_SIGNS}]|(?:{_CURRENCY_CODES}|{_CURRENCY_WORDS})(?!{CODE_CHAR})))|(?:{_UNITS}))?"
 )
 _IS_CODE_CHAR = re.compile(CODE_CHAR).match

@@ -15,6 +15,14 @@ MIN_PHONE_DIGITS = 7  # From here on an integer may be an identifier, and a dot 
 MIN_REGROUPED_DIGITS = 9  # Below this the places of separators matter: 2027-1-14 is not 2027-11-4.
 
 _UNUSUAL = re.compile(r"[^\D0-9]|[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# These come before NFKC, which would change what the text says.
+_RESPELLINGS = [
+    (re.compile("[№º™]"), " "),  # It would join "No" to the number.
+    (re.compile(r"(?<=\d)，(?=\d)(?!\d{3}(?!\d))"), ", "),  # This comma is never a decimal mark.
+    (re.compile(r"(?<=\d)(?=[²³¹⁰⁴-⁹¼-¾⅐-⅞])"), "_"),  # 10² is not 102, nor 10.
+    (re.compile(r"(?<=\d)ー(?=\d)"), "-"),  # What a Japanese keyboard gives for a hyphen.
+    (re.compile(r"(?<=\d)€(?=\d\d(?![.,]?\d))"), ","),  # 12€50
+]
 _LOOKALIKES = str.maketrans("‐‑‒–—−’٬٫", "------',.")
 _BREAK = re.compile(r"\s{2,}|[^\S ]")
 _SEPARATORS = "-_./:() \n"
@@ -82,6 +90,9 @@ def finder(value: Decimal | str) -> Finder:
     exact = _exact_finder(text)
     if "@" in text:
         return lambda passage: exact(passage) or (text in passage.text and exact(passage.with_sentences_apart))
+    if re.fullmatch(r"[0-9]+\.[0-9]{1,2}", text):  # Not read as a number, since version 3.10 is not 3.1.
+        with_comma = _exact_finder(text.replace(".", ","))
+        return lambda passage: exact(passage) or with_comma(passage)
     if not _is_identifier(text):
         return exact
     loose = _loose_finder(text)
@@ -149,6 +160,8 @@ def _same_digits(sent: str, written: str) -> bool:
     if sum(map(str.isdigit, sent)) >= MIN_REGROUPED_DIGITS:
         return True
     ours, theirs = _group_ends(sent), _group_ends(written)
+    if any(map(str.isalpha, sent.split())):  # As in an address: 4/12 Main St is not 412 Main St.
+        return ours == theirs
     return ours <= theirs or theirs <= ours
 
 
@@ -179,7 +192,8 @@ def _boundary_check(text: str) -> Callable[[Passage, int, int], bool]:
 def _fold(text: str) -> str:
     """One spelling for every letter case, width and script of digits. Any gap wider than a space is a line break."""
     if not text.isascii():
-        # NFKC would spell № as "No" and join it to the number.
-        text = unicodedata.normalize("NFKC", re.sub("[№º™]", " ", text)).translate(_LOOKALIKES)
+        for pattern, spelling in _RESPELLINGS:
+            text = pattern.sub(spelling, text)
+        text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
         text = _UNUSUAL.sub(lambda match: str(unicodedata.decimal(match[0], "")), text)
     return _BREAK.sub("\n", text.casefold().strip())

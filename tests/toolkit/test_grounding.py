@@ -103,6 +103,15 @@ def found(value, *history):
         *((4821, text) for text in ("order 4821 2027-01-04", "04-01-2027 4821", "4821 k thanks")),
         *((value, "AB-12 100 units") for value in ("AB-12", 100)),
         (1250, "EUR1 250"),
+        *((value, "订单4821，50元") for value in (4821, 50)),
+        (1500, "１，５００円"),
+        ("09012345678", "０９０ー１２３４ー５６７８"),
+        (12.5, "12€50"),
+        ("12.50", "refund 12,50 €"),
+        *((5_000_000, text) for text in ("5 Millionen", "5 millones", "5 миллионов", "5000 k€")),
+        *((value, "202-555-0143 202-555-0144 24 hours") for value in ("202-555-0143", "2025550144", 24)),
+        *((value, "Hauptstr. 12 01067 Dresden") for value in ("Hauptstr. 12", "01067")),
+        ("M1 1AA", "m11aa"),
         ("0013", "0012,0013"),
         ("10.0.0.1", "ping 10.0.0.1."),
         ("https://shop.example/a", "see https://shop.example/a."),
@@ -155,6 +164,13 @@ def test_a_value_is_found_however_it_was_typed(value, text):
         ("shop1.example.com", "shop-1.example.com"),
         ("https://shop.example/a", "https://shop.example/a/b"),
         (float("nan"), "nan"),
+        (4821.5, "订单4821，50元"),
+        (50, "12€50"),
+        *((value, "10² or 1½") for value in (102, 10, 11, 1)),
+        *((5, text) for text in ("5 mil", "5 Millionen", "5 milhões", "5 тысяч", "5 k€")),
+        ("3.1", "version 3.10"),
+        ("4/12 Main St", "412 Main St"),
+        ("123rd St", "12 3rd St"),
     ],
 )
 def test_a_part_of_another_token_is_not_found(value, text):
@@ -163,6 +179,7 @@ def test_a_part_of_another_token_is_not_found(value, text):
 
 def test_only_the_user_and_successful_results_count():
     assert found(4821, results({"output": {"orders": [{"id": 4821}]}}))
+    assert found("19.99", results({"output": {"price": 19.99}}))
     assert found("a b", results({"output": {"a\nb": True}}))
     assert not found(
         4821,
