@@ -24,6 +24,15 @@ from .processes.messages import CallFacts
 
 MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
 _MOST_NAMES_LISTED = 20
+_MOST_CHARS_SEARCHED_ON_LOOP = 20_000  # Text that is dense with numbers takes up to 2 ms for each 1,000 characters.
+
+
+async def missing_from(entries: list[str], values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """The values that these history entries do not ground. A long search would stall the worker's other turns."""
+    history = map(jsontext.loads, reversed(entries))
+    if sum(map(len, entries)) <= _MOST_CHARS_SEARCHED_ON_LOOP:
+        return ungrounded(values, history)
+    return await asyncio.to_thread(ungrounded, values, history)
 
 
 class Planner:
@@ -125,7 +134,7 @@ class Planner:
     async def _check_grounded(self, values: list[tuple[str, Any]]) -> None:
         claim = self._claim
         entries, before = claim["history"], claim["window"]
-        while values := ungrounded(values, map(jsontext.loads, reversed(entries))):
+        while values := await missing_from(entries, values):
             if before <= 0 or not entries:
                 raise ungrounded_error(values)
             entries = await self._worker.store.work.older_history(claim["tenant"], claim["conversation"], before)
