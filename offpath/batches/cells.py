@@ -60,9 +60,9 @@ class Column:
         if self.dates:
             self.dates.observe(line, text)
 
-    def settle(self, usual_decimal: str | None, file_shows_null: bool) -> None:
+    def settle(self, usual_decimal: str | None, from_postgres: bool, file_shows_null: bool) -> None:
         if self.numbers:
-            self.numbers.settle(usual_decimal)
+            self.numbers.settle(usual_decimal, from_postgres)
         if self.takes_text and self._nulls != "text":
             self._null_words.add(postgres.NULL)
             if self._nulls == "empty" or file_shows_null:

@@ -51,13 +51,14 @@ class NumberColumn:
             self._unclear.add("," if "," in amount else ".")
             self._unclear_fraction |= not amount.endswith("000")
 
-    def settle(self, usual: str | None) -> None:
-        """`usual` is the decimal mark that the rest of the file suggests."""
+    def settle(self, usual: str | None, from_postgres: bool) -> None:
+        """`usual` is the decimal mark that the rest of the file suggests, which is too little to decide a fraction."""
         if self._stated or self.marks:
             self._mark = self._stated or self.marks.only
         elif not self._whole:
-            # An amount such as €1.250 is as likely to be 1250 in any file.
-            self._mark = "point" if self._unclear == {"."} and usual == "point" and not self._currencies else None
+            # PostgreSQL groups no digits, except in amounts of money, which follow its locale.
+            is_plain = from_postgres and usual == "point" and not self._currencies
+            self._mark = "point" if is_plain and self._unclear == {"."} else None
         elif self._unclear == {","} and (usual == "point" or (usual is None and self._unclear_fraction)):
             self._mark = "point"
         elif self._unclear == {"."} and usual == "comma" and self._unclear_fraction:

@@ -27,6 +27,7 @@ class Table(Protocol):
     header: Header
     has_mark: bool
     usual_decimal: str | None  # The mark that files of this kind tend to have.
+    from_postgres: bool  # Whether it is in a form that only PostgreSQL writes.
 
     def prepare(self) -> Iterator[None]:
         """Whatever must be read before `records`, in short steps."""
@@ -86,7 +87,7 @@ class TableRows:
             usual = None
         shows_null = any(column.shows_null for column in columns)
         for column in columns:
-            column.settle(usual, shows_null)
+            column.settle(usual, self._table.from_postgres, shows_null)
 
     def _find_unlabelled_total(self) -> Iterator[None]:
         """A last row with gaps, and with a number that is the sum of those above it."""

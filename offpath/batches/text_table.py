@@ -26,7 +26,7 @@ class TextTable:
         self._text = text
         self.has_mark = text.has_mark
         self.usual_decimal: str | None = "point"
-        self._dialect_is_known = True
+        self._dialect_is_known = self.from_postgres = True
         if options.dialect == "postgres":
             self._records = partial(postgres.copy_records, text)
         elif not options.dialect and (aligned := postgres.AlignedTable.find(text)):
@@ -38,6 +38,7 @@ class TextTable:
             self._records = partial(_csv_records, text, self.header.delimiter)
             self.usual_decimal = _USUAL_DECIMAL.get(self.header.delimiter)
             self._dialect_is_known = bool(options.dialect)
+            self.from_postgres = False
             return
         self.header = HeaderFinder(tool, lambda _: self._records(), [""]).find(options.columns)
 
@@ -47,11 +48,13 @@ class TextTable:
         if self._dialect_is_known or delimiter in (",", ";"):
             return
         dialect = yield from postgres.dialect_of(self._text, delimiter)
+        if dialect == "csv":
+            return
+        self.usual_decimal, self.from_postgres = "point", True
         if dialect == "copy":
-            self._records, self.usual_decimal = partial(postgres.copy_records, self._text), "point"
-        elif dialect == "unaligned":
+            self._records = partial(postgres.copy_records, self._text)
+        else:
             self._records = partial(postgres.unaligned_records, self._text, delimiter, width)
-            self.usual_decimal = "point"
 
     def records(self) -> Iterator[Record]:
         return self._records()

@@ -59,6 +59,7 @@ class SheetTable:
 
     has_mark = True  # Excel needs one to open the results as UTF-8.
     usual_decimal: str | None = None
+    from_postgres = False
 
     def __init__(self, sheet: Sheet, tool: Tool, options: ReadingOptions) -> None:
         self._sheet = sheet

@@ -58,6 +58,8 @@ def test_a_column_is_read_as_its_rows_show(name, cells, options, values):
     [
         ("number", ["12,50", "7", "1.5", "1.250"], [2, 4, 5], 'line 2 has "12,50" and line 4 has "1.5"'),
         ("number", ["1,250", "1.250"], [2, 3], "state which"),
+        ("number", ["1.250", "7", "2.375"], [2, 4], "state which"),
+        ("money", ["1.250"], [2], "state which"),
         ("whole", ["1.250"], [2], "state which"),
         ("whole", ["1,250", "2,5"], [2, 3], "not a whole number"),
         ("money", ["€1.250"], [2], "state which"),
@@ -90,8 +92,13 @@ def test_each_column_is_decided_alone():
     assert rows[0] == {"day": "2024-02-01", "moment": "2024-01-02"}
 
 
-def test_a_decimal_comma_in_another_column_puts_a_point_in_doubt():
-    assert refusal('number,money\n1.250,"12,50"\n', tool="typed").problems[0].column == "number"
+def test_a_decimal_comma_in_another_column_puts_a_group_of_thousands_in_doubt():
+    assert refusal('whole,money\n"1,250","12,50"\n', tool="typed").problems[0].column == "whole"
+
+
+@pytest.mark.parametrize("content", ["number|x\n1.250|y\n(1 row)\n", "number\tx\n1.250\t\\N\n"])
+def test_three_decimals_are_a_fraction_where_postgresql_wrote_them(content):
+    assert read(content, tool="typed") == [{"number": 1.25}]
 
 
 def test_null_in_a_column_of_numbers_shows_what_it_means_in_text():

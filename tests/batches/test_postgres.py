@@ -56,7 +56,8 @@ def psql():
 @needs_psql
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_calls(psql, form):
-    assert read(psql(FORMS[form], QUERY), tool="typed") == CALLS
+    decimal = "point" if "csv" in form else None  # Nothing in a CSV file shows who wrote its 1.250.
+    assert read(psql(FORMS[form], QUERY), tool="typed", decimal=decimal) == CALLS
 
 
 @needs_postgres

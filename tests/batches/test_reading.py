@@ -163,7 +163,7 @@ def test_cells_follow_the_references_of_an_outside_schema():
         ("whole", "1,234,567", {}, 1234567),
         ("whole", "12345678901234567890123", {}, 12345678901234567890123),
         ("whole", "1.000", {"decimal": "comma"}, 1000),
-        ("number", "1.234", {}, 1.234),
+        ("number", "1.234", {"decimal": "point"}, 1.234),
         ("number", "1,5", {}, 1.5),
         ("number", "0,125", {}, 0.125),
         ("number", "1.234,5", {}, 1234.5),
