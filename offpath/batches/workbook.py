@@ -132,12 +132,19 @@ def _copied_rows(
     rows: Iterator[tuple[int, Any]], computed_rows: Callable[[], Iterator[tuple[int, Any]]]
 ) -> Iterator[tuple[int, list[_Copied]]]:
     """openpyxl gives formulas or their values. With values alone, a formula never computed would pass for empty."""
+    last_filled = 0
     for line, row in rows:
         if line > MAX_SHEET_ROWS:
             raise unreadable(line, f"a sheet may have {MAX_SHEET_ROWS:,} rows at most")
+        # Formatting alone may stretch a sheet to a million rows and 16,384 columns.
+        row = row[: next((width for width in range(len(row), 0, -1) if row[width - 1].value is not None), 0)]
+        if row:
+            last_filled = line
+        elif line > last_filled + 1:
+            continue
         computed = row
         if any(cell.data_type == "f" for cell in row):
-            computed = next(cells for at, cells in computed_rows() if at == line)
+            computed = next(cells for at, cells in computed_rows() if at == line)[: len(row)]
         yield line, [_copied(cell, written.data_type == "f") for cell, written in zip(computed, row, strict=True)]
 
 
@@ -160,7 +167,7 @@ def _copied(cell: Any, is_formula: bool) -> _Copied:
         return [digits if cell.number_format.strip("0") else digits.zfill(len(cell.number_format))]
     if isinstance(value, datetime):
         return value.date().isoformat() if value.time() == time() else value.isoformat()
-    return str(value)
+    return str(value).replace("_x000D_", "\r")  # Excel's escape for a carriage return, which openpyxl leaves in.
 
 
 def _too_large(limit: int) -> BadUpload:

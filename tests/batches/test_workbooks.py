@@ -38,6 +38,7 @@ def book(**sheets):
         ("money", [1.234, "12,50", "1.250", 0.1 + 0.2, 1e-7], ["1.234", "12.50", "1250", "0.3", "0.0000001"]),
         ("whole", [3, 3.0, ("=1+1", 2), 5, ("=2+2", 4)], [3, 3, 2, 5, 4]),
         ("text", ["007", 7, (501, "00000"), date(2024, 3, 4)], ["007", "7", "00501", "2024-03-04"]),
+        ("text", ["1 High St\r\nLeeds"], ["1 High St\r\nLeeds"]),
         ("day", [date(2024, 3, 4), "13/03/2024"], ["2024-03-04", "2024-03-13"]),
         ("moment", [datetime(2024, 3, 4, 10, 30)], ["2024-03-04T10:30:00"]),
         ("clock", [time(13, 30)], ["13:30:00"]),
@@ -64,6 +65,16 @@ def test_a_formula_that_was_never_computed_does_not_pass_for_empty():
     written.active.append(["a", "=1+1"])
     written.save(file)
     assert "formula with no saved value" in str(refusal(file.getvalue(), "xlsx", "typed"))
+
+
+def test_cells_that_hold_only_formatting_are_not_kept():
+    file, copy = io.BytesIO(), io.BytesIO()
+    with xlsxwriter.Workbook(file) as written:
+        sheet = written.add_worksheet()
+        sheet.write_column(0, 0, ["whole", "=1+1"])
+        for row in (1, 50_000):
+            sheet.write_blank(row, 16_383, None, written.add_format({"bold": True}))
+    assert list(workbook.Sheet(file, None, copy).records()) == [(1, ["whole"]), (2, ["0"]), (3, [])]
 
 
 def test_one_of_several_sheets_must_be_chosen():
