@@ -1,6 +1,7 @@
 """Rows below a header that are not data: blanks, footers, totals and the header again."""
 
 import re
+from collections import deque
 from typing import Literal
 
 from offpath.toolkit.text import one_line
@@ -10,14 +11,22 @@ from .header import folded
 from .rows import CODE_FENCE, Record, unreadable
 
 MAX_LABEL_CHARS = 60
-_TOTAL = re.compile(
+_CLOSING_ROWS = 5  # Room for a total and the notes below it.
+_TOTAL_WORD = (
     r"(?:(?:grand[ -]?)?(?:totals?|sum)|total général|total general|totale|totaal|totalt|summe|summa|suma|gesamt\w*"
-    r"|average|итого|合計|合计|总计)(?:\s*[:(0-9].*|\s+(?:for|of|amount|due|sum)\b.*)?|.+ total",
-    re.IGNORECASE,
+    r"|average|итого|合計|合计|总计)"
 )
-_Kind = Literal["blank", "data", "header", "footer", "total", "subtotal", "rule"]
+_TOTAL = re.compile(rf"{_TOTAL_WORD}(?:\s*[:(0-9].*|\s+(?:for|of|amount|due|sum)\b.*)?|.+ total", re.IGNORECASE)
+_HINT_OF_TOTAL = re.compile(rf"\b(?:{_TOTAL_WORD}|all|overall)\b", re.IGNORECASE)  # pandas labels its totals All.
+_Kind = Literal["blank", "data", "header", "footer", "frame", "total", "subtotal", "rule"]
+_LOOKS = {
+    "header": "repeats the header",
+    "rule": "looks like a ruled line",
+    "frame": "looks like the edge of a pasted table",
+    "data": "looks like a note below the table",
+}
 _LABELS = re.compile(
-    rf"(?P<footer>{postgres.FOOTER.pattern})|(?P<blank>{postgres.TIMING.pattern}|{CODE_FENCE}\w*)"
+    rf"(?P<footer>{postgres.FOOTER.pattern})|(?P<frame>{postgres.TIMING.pattern}|{CODE_FENCE}\w*)"
     r"|(?P<rule>:?[-=─]{3}[-=─+]*:?)|(?P<subtotal>(?i:sub[ -]?total|zwischensumme)\b.*)"
 )
 
@@ -29,9 +38,13 @@ class NonData:
         self._headings = list(map(folded, headings))
         self._named = sorted(filter(None, self._headings))
         self._labels = {_bare(heading) for heading in headings}
-        self.last_row: Record = (0, [])
-        self.total_line = 0  # That of a total with no label, which only its numbers give away.
-        self._last_data_line = 0
+        self.closing_rows: deque[Record] = deque(maxlen=_CLOSING_ROWS)
+        self.sum_lines: set[int] = set()  # Those of totals that only their numbers give away.
+        self._last_data_line = 0  # A lone cell in a wider table does not count, since it may be a note.
+        self._end_line = 0  # The first below that one which is not data.
+        self._first_lone_line = 0
+        self._last_total_line = 0
+        self._total_ends_a_section = False
         self._rows = self._blanks = 0  # Since the last footer.
         self._any_other = False  # Most files hold only data, and need not be judged again.
 
@@ -40,15 +53,22 @@ class NonData:
         kind = self._kind(cells)
         if kind == "data":
             self._rows += 1
-            self.last_row = line, cells
-            # A lone cell below a total is a note, such as the date of the report.
+            self.closing_rows.append((line, cells))
             if len(self._named) < 2 or len(cells) - cells.count("") > 1:
-                self._last_data_line = line
+                self._last_data_line, self._end_line = line, 0
+            elif not self._first_lone_line:
+                self._first_lone_line = line
             return True
         self._any_other = True
+        self._end_line = self._end_line or line
+        if kind == "total":
+            self.closing_rows.append((line, cells))
+            self._last_total_line = line
+        elif self._last_total_line > self._last_data_line:
+            self._total_ends_a_section = True
         if kind == "footer":
             self._check_count(line, _label(cells))
-        elif kind == "blank":
+        elif kind in ("blank", "frame"):
             self._blanks += 1
         elif kind == "header" and len(self._named) > 1:
             if list(map(folded, cells))[: len(self._headings)] != self._headings[: len(cells)]:
@@ -59,15 +79,24 @@ class NonData:
 
     def judge(self, line: int, cells: list[str]) -> str | Literal[True] | None:
         """None for data, True for what is surely not, and otherwise why it may not be."""
-        if line == self.total_line:
+        if line in self.sum_lines:
             return "it looks like a total, since it holds the sum of the rows above"
         kind = self._kind(cells) if self._any_other else "data"
-        if kind == "data" or (kind == "total" and line < self._last_data_line):
+        if (kind == "data" and not self._is_note(line)) or (kind == "total" and not self._has_totals()):
             return None
-        if kind in ("blank", "footer") or (kind == "header" and len(self._named) > 1):
+        if kind in ("blank", "footer") or (kind == "frame" and line > self._last_data_line):
             return True
-        looks = {"header": "repeats the header", "rule": "looks like a ruled line"}.get(kind, "looks like a total")
-        return f'"{one_line(_label(cells), 40)}" {looks}'
+        if kind in ("header", "frame") and len(self._named) > 1:
+            return True
+        return f'"{one_line(_label(cells), 40)}" {_LOOKS.get(kind, "looks like a total")}'
+
+    def _has_totals(self) -> bool:
+        """Total may be a name. But once one row is a total, those like it may be the totals of groups."""
+        return self._last_total_line > self._last_data_line or self._total_ends_a_section or bool(self.sum_lines)
+
+    def _is_note(self, line: int) -> bool:
+        """A lone cell that is set apart below a table with no such rows."""
+        return 0 < self._last_data_line < self._end_line < self._first_lone_line <= line
 
     def _kind(self, cells: list[str]) -> _Kind:
         if not (label := _label(cells)):
@@ -83,7 +112,7 @@ class NonData:
         filled = [cell for cell in cells if cell.strip()]
         if found["rule"]:
             return "data" if any(cell.strip(" :-=─+") for cell in filled) else "rule"
-        return "data" if len(filled) > 1 else "footer" if found["footer"] else "blank"
+        return "data" if len(filled) > 1 else "footer" if found["footer"] else "frame"
 
     def _check_count(self, line: int, footer: str) -> None:
         """psql -A writes a value's line break as it is, which makes two rows of one."""
@@ -92,6 +121,10 @@ class NonData:
             cause = f"the footer says {footer}, but the table has {self._rows:,}"
             raise unreadable(line, f"{cause}; export it with psql --csv, or delete the footer if the rows are right")
         self._rows = self._blanks = 0
+
+
+def hints_at_total(cells: list[str]) -> bool:
+    return any(len(cell) <= MAX_LABEL_CHARS and _HINT_OF_TOTAL.search(cell) for cell in cells)
 
 
 def _label(cells: list[str]) -> str:

@@ -14,8 +14,9 @@ from .rows import MAX_ROW_CHARS, Record, row_too_large, unreadable
 from .text import Text
 
 NULL = r"\N"
-FOOTER = re.compile(r"\(([0-9]{1,9}) rows?(?: affected)?\)")
-TIMING = re.compile(r"Time: [0-9.,]+ ms.*")
+# psql writes its footer in the user's language.
+FOOTER = re.compile(r"\([0-9]{1,9} (?:rows?(?: affected)?|Zeilen?|lignes?|filas?|rig(?:a|he)|linhas?|строк[аи]?|行)\)")
+TIMING = re.compile(r"Time: [0-9.,]+ ms(?: \([0-9:.,]+\))?")
 MAX_LINES_ABOVE_RULE = 12
 _ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
 _ESCAPE = re.compile(r"\\(.?)", re.DOTALL)
@@ -30,7 +31,7 @@ def dialect_of(text: Text, delimiter: str | None) -> Generator[None, None, Liter
     quoted = other_backslash = ends_in_footer = False
     for line, content in text.lines():
         yield None
-        if (content := content.rstrip("\r\n")) and not TIMING.match(content):
+        if (content := content.rstrip("\r\n")) and not TIMING.fullmatch(content):
             ends_in_footer = bool(FOOTER.fullmatch(content))
         for cell in content.split("\t") if "\\" in content or '"' in content else ():
             quoted |= len(cell) > 1 and cell[0] == cell[-1] == '"'

@@ -1,6 +1,7 @@
 """A table's rows as calls. It is read twice: first to learn how each column is written, and then for its values."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +10,7 @@ from offpath.toolkit import Tool
 
 from .cells import Column
 from .header import Header, folded
-from .non_data import NonData
+from .non_data import NonData, hints_at_total
 from .options import ReadingOptions
 from .rows import RawRow, Record
 
@@ -60,7 +61,7 @@ class TableRows:
         """None stands for a stretch without rows."""
         yield from self._table.prepare()
         yield from self._survey()
-        yield from self._find_unlabelled_total()
+        yield from self._find_sums()
         non_data, header_line = self._non_data, self._table.header.line
         for line, cells in self._table.records():
             suspicion = non_data.judge(line, cells) if line > header_line else True
@@ -89,28 +90,37 @@ class TableRows:
         for column in columns:
             column.settle(usual, self._table.from_postgres, shows_null)
 
-    def _find_unlabelled_total(self) -> Iterator[None]:
-        """A last row with gaps, and with a number that is the sum of those above it."""
-        last_line, last = self._non_data.last_row
-        filled = {at for at, cell in enumerate(last) if cell.strip()}
-        numbers = {at: column.numbers for at, _, column in self._columns if column.numbers and at in filled}
-        if not numbers or len(filled) == self._width:
+    def _find_sums(self) -> Iterator[None]:
+        """Closing rows that hold the sum of a column, and either a word such as "total" or gaps that others lack."""
+        non_data, header_line = self._non_data, self._table.header.line
+        numbers = {at: column.numbers for at, _, column in self._columns if column.numbers}
+        others = [at for at, _, column in self._columns if not column.numbers]
+        labelled = {line for line, cells in non_data.closing_rows if hints_at_total(cells)}
+        unlabelled = {
+            line: len(filled)
+            for line, cells in non_data.closing_rows
+            if len(filled := _filled(cells)) < self._width and filled.isdisjoint(others)
+        }
+        if not numbers or not (labelled or unlabelled):
             return
-        if any(at in filled for at, _, column in self._columns if not column.numbers):
-            return
-        sums, rows, fuller = dict.fromkeys(numbers, 0.0), 0, 0
+        sums = dict.fromkeys(numbers, 0.0)
+        rows_by_width: Counter[int] = Counter()
         for line, cells in self._table.records():
             yield None
-            if self._table.header.line < line < last_line and any(map(str.strip, cells)):
-                rows += 1
-                fuller += sum(map(bool, map(str.strip, cells))) > len(filled)
-                for at, column in numbers.items():
-                    with suppress(ValueError, IndexError, OverflowError):
-                        sums[at] += column.read(cells[at])
-        for at, column in numbers.items() if 1 < rows <= 2 * fuller else ():
-            with suppress(ValueError, OverflowError):
-                if sums[at] and math.isclose(sums[at], column.read(last[at])):
-                    self._non_data.total_line = last_line
+            if line <= header_line or non_data.judge(line, cells):
+                continue
+            values = {}
+            for at, column in numbers.items():
+                with suppress(ValueError, IndexError, OverflowError):
+                    values[at] = float(column.read(cells[at]))
+            if (line in labelled or line in unlabelled) and (rows := rows_by_width.total()) > 1:
+                fuller = sum(count for width, count in rows_by_width.items() if width > unlabelled.get(line, 0))
+                is_sum = any(value and math.isclose(sums[at], value) for at, value in values.items())
+                if is_sum and (line in labelled or rows <= 2 * fuller):
+                    non_data.sum_lines.add(line)
+            rows_by_width[len(_filled(cells))] += 1
+            for at, value in values.items():
+                sums[at] += value
 
     def _is_too_wide(self, cells: list[str]) -> bool:
         return len(cells) > self._width and any(map(str.strip, cells[self._width :]))
@@ -143,6 +153,10 @@ class TableRows:
                 faults.append((name, f"it is {text.strip() or 'empty'}, and a value is required"))
         custom_id = None if self._id_place is None else str(cells[self._id_place]) or None
         return RawRow(line, self._tool, arguments, custom_id, kept, faults)
+
+
+def _filled(cells: list[str]) -> set[int]:
+    return {at for at, cell in enumerate(cells) if cell.strip()}
 
 
 def _distinct_names(headings: dict[int, str]) -> dict[str, int]:

@@ -16,6 +16,8 @@ def texts(content, **options):
         "text\r\nAda\r\nBo\x1a",
         "text\nAda\nBo\n\x1a\r\n",
         "text\nAda\nBo\n(2 rows)\n\n",
+        "text\nAda\nBo\n(2 Zeilen)\n",
+        "text\nAda\nBo\n(2 rows)\n\nTime: 1200.5 ms (00:01.201)\n",
         "text,whole\nAda,1\nBo,2\n\n(2 rows affected)\n",
         "text,whole\nAda,1\n\ufeffText,Whole\nBo,2\n",
         "text|whole\nAda|1\n(1 row)\ntext|whole\nBo|2\n(1 row)\n",
@@ -35,6 +37,8 @@ def test_what_is_surely_not_data_is_passed_over(content):
         ("text;whole\nAda;1\nBo;2\nSumme;3\n", 4, "Summe"),
         ("text,whole\nAda,1\nSubtotal,1\nBo,2\n", 3, "Subtotal"),
         ("text,label\n----,-----\nAda,a\nBo,b\n", 2, "----"),
+        ("text,whole\nAda,1\nBo,2\n,\nPrices exclude VAT,\n", 5, "Prices exclude VAT"),
+        ("text\nAda\n```python\nBo\n", 3, "```python"),
     ],
 )
 def test_what_may_be_data_waits_for_the_senders_word(content, line, label):
@@ -48,8 +52,38 @@ def test_a_note_below_a_total_does_not_hide_it():
     assert refusal("text,whole\nAda,1\nTotal,1\nPrinted today,\n", tool="typed").problems[0].line == 3
 
 
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        ("Ada,1\nTotal,1\nBo,2\nTotal,2", [3, 5]),
+        ("Ada,1\nTotal,1\n\nBo,2", [3]),
+        ("Ada,1\nBo,2\nTotal,3\nPrinted today,", [4, 5]),
+        ("Ada,1\nBo,2\nTotal seats,3", [4]),
+        ("Ada,1\nBo,2\n**Total**,3", [4]),
+        ("Ada,1\nBo,2\nAll,3", [4]),
+    ],
+)
+def test_every_total_and_note_is_named_and_then_skipped(rows, lines):
+    content = f"text,whole\n{rows}\n"
+    assert [problem.line for problem in refusal(content, tool="typed").problems] == lines
+    assert texts(content, suspect_rows="skip") == ["Ada", "Bo"]
+
+
+@pytest.mark.parametrize(
+    "content", ["whole,text\n1,Ada\n2,Bo\n3,Total\n", "text,whole\nAda,1\nBo,2\nTotal,3\nPage,1\n"]
+)
+def test_a_total_out_of_its_usual_place_is_known_by_its_sum(content):
+    assert [problem.line for problem in refusal(content, tool="typed").problems] == [4]
+
+
+def test_lone_cells_that_belong_to_the_table_are_data():
+    assert texts("text\nAda\nTime: 5 ms is slow\n") == ["Ada", "Time: 5 ms is slow"]
+    assert texts("text,whole\nAda,1\nBo\n") == ["Ada", "Bo"]
+    assert texts("text,whole\nAda\nBo,2\n\nCy\n") == ["Ada", "Bo", "Cy"]
+
+
 def test_a_name_that_resembles_a_total_is_data():
-    assert texts("text,whole\nTotal,1\nSummer,2\nTotal Energies,3\n") == ["Total", "Summer", "Total Energies"]
+    assert texts("text,whole\nTotal,1\nSummer,2\nTotal Energies,4\n") == ["Total", "Summer", "Total Energies"]
 
 
 def test_a_total_without_a_label_is_known_by_its_sum():
