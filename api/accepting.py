@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastapi import Request
 
 from offpath import jsontext
+from offpath.history import Entry
 from offpath.ids import digest, fingerprint, new_id
 from offpath.store.attempts import StoredAttempt
-from offpath.store.turns import NewTurn
+from offpath.store.blobs import Envelope, TurnOptions
+from offpath.store.turns import Bounds, NewTurn, TurnBlobs, new_entry
 from offpath.store.work import milliseconds
 from offpath.toolkit import client_tool
 from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
@@ -28,23 +30,23 @@ ENDINGS = ("turn.completed", "turn.failed", "turn.cancelled")
 
 
 class Framing(NamedTuple):
-    """What the Responses API adds to a turn's request. NewTurn describes all but the label."""
+    """What the Responses API adds to a turn's request. NewTurn describes each."""
 
-    earlier: list[bytes]
-    later: list[bytes]
+    earlier: list[Entry]
+    later: list[Entry]
     follows: str | None
-    label: bytes
+    segment: bytes
     attempt: StoredAttempt | None
 
 
 async def accept_turn(
-    request: Request, body: TurnRequest, framing: Framing | None = None, **target_extra: object
+    request: Request, body: TurnRequest, framing: Framing | None = None, envelope: Envelope = "standard"
 ) -> tuple[str, str]:
-    """Returns the turn's id and its JSON, without links. `target_extra` goes to its webhooks' envelope."""
+    """Returns the turn's id and its JSON, without links."""
     services, caller = services_of(request), caller_of(request)
 
     async def accept() -> tuple[str, str]:
-        turn = await _new_turn(services, caller, request.headers, body, target_extra)
+        turn = await _new_turn(services, caller, request.headers, body, envelope)
         return await services.store.turns.accept(_framed(turn, framing) if framing else turn)
 
     if not services.tracer:
@@ -59,12 +61,7 @@ async def accept_turn(
 async def retry_turn(request: Request, turn_id: str) -> str:
     """Accept a failed turn again, under the same bounds as a new one. Returns its JSON, without links."""
     services, key = services_of(request), idempotency_key(request.headers)
-    bounds = {
-        "step_timeout": milliseconds(services.settings.model_timeout + CHECKS_SECONDS),
-        "turn_timeout": _working_time(services),
-        "max_backlog": services.settings.max_backlog,
-    }
-    return await services.store.turns.retry(caller_of(request).tenant, turn_id, key, bounds)
+    return await services.store.turns.retry(caller_of(request).tenant, turn_id, key, _bounds(services))
 
 
 async def _new_turn(
@@ -72,16 +69,17 @@ async def _new_turn(
     caller: Caller,
     headers: Mapping[str, str],
     body: TurnRequest,
-    target_extra: Mapping[str, object],
+    envelope: Envelope,
 ) -> NewTurn:
     settings = services.settings
     message = stored_message(body.message, settings, "message")
-    blobs = {"options": await turn_options(services, body), "context": tool_context(services, caller, body.vars)}
+    entry = new_entry(message.entry)
+    blobs = TurnBlobs(options=await turn_options(services, body), context=tool_context(services, caller, body.vars))
     if body.metadata:
         blobs["metadata"] = jsontext.dumps(body.metadata)
     webhook = None
     if body.webhook_url is not None:
-        webhook, blobs["target"] = webhook_target(services, caller, body.webhook_url, _events(body), **target_extra)
+        webhook, blobs["target"] = webhook_target(services, caller, body.webhook_url, _events(body), envelope)
     elif body.webhook_events:
         raise invalid([("webhook_events", "it needs a webhook_url")])
     key = idempotency_key(headers)
@@ -92,24 +90,25 @@ async def _new_turn(
         conversation=body.conversation_id or new_id("conv"),
         message=jsontext.dumps(message.text),
         attachments=message.attachments,
-        entry=message.entry,
+        entry=entry,
         blobs=blobs,
-        options=digest(blobs["options"] + jsontext.dumps(shared)),
+        options_digest=digest(blobs["options"] + jsontext.dumps(shared)),
         webhook=webhook,
         if_busy=body.if_busy,
         key=key,
         fingerprint=key and fingerprint(body.model_dump()),
-        size=2 * len(message.entry) + sum(map(len, blobs.values())),
-        step_timeout=milliseconds(settings.model_timeout + CHECKS_SECONDS),
-        turn_timeout=_working_time(services),
-        max_backlog=settings.max_backlog,
+        size=2 * len(entry["members"]) + sum(len(blob) for blob in blobs.values() if isinstance(blob, bytes)),
+        bounds=_bounds(services),
     )
 
 
 def _framed(turn: NewTurn, framing: Framing) -> NewTurn:
-    turn["earlier"], turn["later"], turn["follows"], turn["blobs"]["label:0"], turn["attempt"] = framing
-    turn["size"] += sum(map(len, [*framing.earlier, *framing.later, framing.label]))
-    turn["fingerprint"] = turn["fingerprint"] and fingerprint([turn["fingerprint"], framing[:-1]])
+    earlier, later, turn["follows"], turn["segment"], turn["attempt"] = framing
+    turn["earlier"], turn["later"] = [*map(new_entry, earlier)], [*map(new_entry, later)]
+    turn["size"] += len(framing.segment) + sum(len(entry["members"]) for entry in (*turn["earlier"], *turn["later"]))
+    if turn["fingerprint"]:
+        texts = [[*map(jsontext.dumps, entries)] for entries in (earlier, later)]
+        turn["fingerprint"] = fingerprint([turn["fingerprint"], [*texts, framing.follows, framing.segment]])
     return turn
 
 
@@ -120,7 +119,7 @@ def _events(body: TurnRequest) -> list[str]:
 
 
 async def turn_options(services: Services, body: TurnRequest) -> bytes:
-    options: dict[str, Any] = {"stream": True} if body.stream else {}
+    options: TurnOptions = {"stream": True} if body.stream else {}
     tools = services.toolbox.tools
     if body.system is not None:
         check_length(body.system, services.settings, "system")
@@ -137,7 +136,10 @@ async def turn_options(services: Services, body: TurnRequest) -> bytes:
             await asyncio.to_thread(_check_client_tools, services, body)
         else:
             _check_client_tools(services, body)
-        options["client_tools"] = body.client_tools
+        options["client_tools"] = [
+            {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+            for spec in body.client_tools
+        ]
     return jsontext.dumps(options)
 
 
@@ -156,6 +158,11 @@ def _check_client_tools(services: Services, body: TurnRequest) -> None:
 
 
 @lru_cache(maxsize=1)
-def _working_time(services: Services) -> int:
+def _bounds(services: Services) -> Bounds:
+    settings = services.settings
     slowest = max((tool.timeout for tool in services.toolbox.tools.values() if tool.chat), default=0)
-    return milliseconds(services.settings.turn_timeout or DEFAULT_WORKING_SECONDS + slowest)
+    return Bounds(
+        step_timeout=milliseconds(settings.model_timeout + CHECKS_SECONDS),
+        turn_timeout=milliseconds(settings.turn_timeout or DEFAULT_WORKING_SECONDS + slowest),
+        max_backlog=settings.max_backlog,
+    )

@@ -44,7 +44,7 @@ async def follow_events(
                 page = await services.store.turns.events(tenant, turn_id, after, brief)
             if page and page.events:
                 after = page.events[-1].id
-                is_large = sum(len(event.json) for event in page.events) > SLICE_BYTES // 2
+                is_large = sum(len(event.record or event.data) for event in page.events) > SLICE_BYTES // 2
                 yield page.events
                 page.events.clear()  # Or every reader would hold its last bunch for as long as it waits.
                 if is_large:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from offpath import jsontext
+from offpath import history
 from offpath.settings import Settings
 
 from .problems import invalid
@@ -12,7 +12,7 @@ MEDIA_BYTES_PER_WEIGHT = 40  # A model counts a picture as far less than its siz
 
 
 class StoredMessage(NamedTuple):
-    entry: bytes
+    entry: history.Entry
     text: str
     attachments: list[str]
 
@@ -27,12 +27,16 @@ def stored_message(content: Content, settings: Settings, field: str, role: str =
     check_length(text, settings, field)
     if role == "user":
         weight = len(text.encode()) + sum(len(part.data) for part in media) // MEDIA_BYTES_PER_WEIGHT + 50
-        entry: dict[str, object] = {"role": "user", "weight": weight, "parts": parts}
+        entry: history.Entry = {"role": "user", "weight": weight, "parts": [*map(_stored_part, parts)]}
     elif media:
         raise invalid([(field, "an assistant's message can hold only text")])
     else:
         entry = {"role": "model", "text": text, "calls": []}
-    return StoredMessage(jsontext.dumps(entry), text, [part.mime_type for part in media])
+    return StoredMessage(entry, text, [part.mime_type for part in media])
+
+
+def _stored_part(part: TextPart | MediaPart) -> history.TextPart | history.MediaPart:
+    return {"text": part.text} if isinstance(part, TextPart) else {"mime_type": part.mime_type, "data": part.data}
 
 
 def check_length(text: str, settings: Settings, field: str) -> None:

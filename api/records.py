@@ -40,7 +40,7 @@ class Call(BaseModel):
     decision: Decision | None = None
     late_outcome: dict[str, Any] | None = Field(None, description="What the code returned after the call had ended.")
     expires_at: float | None
-    created_at: float
+    created_at: float | None = Field(description="Null for a batch's row that has not started.")
     ended_at: float | None
 
 

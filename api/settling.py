@@ -16,7 +16,7 @@ from .services import caller_of, services_of
 
 def address_of(request: Request, call_id: str) -> CallAddress:
     caller = caller_of(request)
-    return CallAddress(id=call_id, tenant=caller.tenant, turn=caller.turn)
+    return CallAddress(id=call_id, tenant=caller.tenant, link_to=caller.turn)
 
 
 async def give_result(request: Request, call_id: str, body: CallResult) -> str | None:
@@ -35,4 +35,4 @@ def outcome_of(settings: Settings, body: CallResult) -> CallOutcome:
     if len(result) > settings.max_result_bytes:
         detail = f"The result is over {settings.max_result_bytes:,} bytes. OFFPATH_MAX_RESULT_BYTES sets the limit."
         raise Problem(413, "result_too_large", detail)
-    return {"status": "succeeded", "result": result, "told": told_result(result, settings.model_result_bytes)}
+    return {"status": "succeeded", "result": result, "model_view": told_result(result, settings.model_result_bytes)}

@@ -5,6 +5,7 @@ from typing import Any
 
 from offpath import jsontext
 from offpath.ids import digest
+from offpath.store.blobs import Envelope, ToolContext, WebhookTarget
 from offpath.store.turns import Webhook
 from offpath.store.work import milliseconds
 
@@ -15,7 +16,7 @@ MAX_IDEMPOTENCY_KEY_CHARS = 255
 
 
 def webhook_target(
-    services: Services, caller: Caller, url: str, events: Iterable[str], **extra: object
+    services: Services, caller: Caller, url: str, events: Iterable[str], envelope: Envelope = "standard"
 ) -> tuple[Webhook, bytes]:
     """Returns what the store needs, and the blob "target" for the delivery task."""
     settings = services.settings
@@ -24,15 +25,20 @@ def webhook_target(
         host = services.guard.check_url(url, loopback)
     except ValueError as refusal:
         raise invalid([("webhook_url", str(refusal))], "webhook_url_refused") from None
-    webhook = Webhook(host=host, events=" ".join(events), timeout=milliseconds(settings.webhook_timeout))
+    webhook = Webhook(host=host, events=list(events), timeout=milliseconds(settings.webhook_timeout))
     bare_use = services.secret_owner.use_by(caller.tenant)
-    target = {"url": url, "origin": caller.origin, "loopback": loopback, "sole_tenant": bare_use}
-    return webhook, jsontext.dumps({**target, "envelope": "standard", **_trace(services), **extra})
+    target = WebhookTarget(url=url, origin=caller.origin, loopback=loopback, sole_tenant=bare_use, envelope=envelope)
+    if services.tracer:
+        target["trace"] = services.tracer.traceparent()
+    return webhook, jsontext.dumps(target)
 
 
-def tool_context(services: Services, caller: Caller, variables: Mapping[str, Any] | None) -> bytes:
+def tool_context(services: Services, caller: Caller, variables: dict[str, Any] | None) -> bytes:
     """The blob "context"."""
-    return jsontext.dumps({"vars": variables or {}, "origin": caller.origin, **_trace(services)})
+    context = ToolContext(vars=variables or {}, origin=caller.origin)
+    if services.tracer:
+        context["trace"] = services.tracer.traceparent()
+    return jsontext.dumps(context)
 
 
 def idempotency_key(headers: Mapping[str, str]) -> str | None:
@@ -40,7 +46,3 @@ def idempotency_key(headers: Mapping[str, str]) -> str | None:
     if key is not None and not 0 < len(key) <= MAX_IDEMPOTENCY_KEY_CHARS:
         raise invalid([("Idempotency-Key", f"it must have 1 to {MAX_IDEMPOTENCY_KEY_CHARS} characters")])
     return key and digest(key.encode())
-
-
-def _trace(services: Services) -> dict[str, str | None]:
-    return {"trace": services.tracer.traceparent()} if services.tracer else {}

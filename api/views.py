@@ -5,6 +5,8 @@ from typing import Any
 from fastapi import Request
 
 from offpath import jsontext
+from offpath.store.pages import Item
+from offpath.store.turns import Event
 
 from .services import caller_of, services_of
 
@@ -26,31 +28,32 @@ _TURN_FIELDS = (
 )  # fmt: skip
 
 
-def id_of(record_json: str) -> str:
-    """The store writes the id first."""
-    return record_json[7 : record_json.index('"', 7)]
-
-
 def by_link(request: Request) -> bool:
     return caller_of(request).token is not None
 
 
-def turn_view(request: Request, turn_json: str) -> str:
+def turn_view(request: Request, turn_id: str, turn_json: str) -> str:
     caller = caller_of(request)
     if caller.token:
         turn_json = jsontext.dumps(_visitor_turn(jsontext.loads(turn_json))).decode()
-    return services_of(request).links.add_to(turn_json, caller.origin, caller.tenant, id_of(turn_json), caller.token)
+    return services_of(request).links.add_to(turn_json, caller.origin, caller.tenant, turn_id, caller.token)
 
 
 def call_view(request: Request, call_json: str) -> str:
     return jsontext.dumps(_visitor_call(jsontext.loads(call_json))).decode() if by_link(request) else call_json
 
 
-def event_view(request: Request, kind: str, event_json: str) -> str:
-    if kind not in ("call", "end"):
-        return event_json
-    head, separator, record = event_json[:-1].partition(',"call":' if kind == "call" else ',"turn":')
-    return f"{head}{separator}{call_view(request, record) if kind == 'call' else turn_view(request, record)}}}"
+def item_view(request: Request, item: Item) -> str:
+    """For a list of turns, or of turns and messages."""
+    return turn_view(request, item.id, item.json) if item.id else item.json
+
+
+def event_view(request: Request, turn_id: str, event: Event) -> str:
+    if event.record is None:
+        return event.data
+    if event.type == "call":
+        return jsontext.with_member(event.data, "call", call_view(request, event.record))
+    return jsontext.with_member(event.data, "turn", turn_view(request, turn_id, event.record))
 
 
 def _visitor_turn(turn: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """A conversation's history as it is stored: one JSON entry per message, the same for every provider.
 
-Entries are only ever appended. A model entry with calls is always followed at once by one results entry, in call
-order. Any entry but results may follow a results entry, and user entries may follow each other.
+A model entry with calls is always followed at once by one results entry, in call order. Any entry but results may
+follow a results entry, and user entries may follow each other.
+
+Entries are appended. The store also removes or replaces those that a model has refused, and removes a partial answer
+when its turn is retried: see store/lua/turns/history.lua.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
@@ -18,7 +21,7 @@ class MediaPart(TypedDict):
 
 class UserEntry(TypedDict):
     role: Literal["user"]
-    weight: int  # What it counts for against the history budget. The store reads it, so it comes second.
+    weight: int  # What it counts for against the history budget.
     parts: list[TextPart | MediaPart]
 
 

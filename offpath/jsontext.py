@@ -27,6 +27,11 @@ def loads_bounded(text: bytes) -> Any:
     return value
 
 
+def with_member(object_json: str, name: str, value_json: str) -> str:
+    """Adds to an object that is not empty, without parsing it."""
+    return f'{object_json[:-1]},"{name}":{value_json}}}'
+
+
 def too_deep(text: bytes) -> bool:
     """For valid JSON. Working on the text is many times quicker than walking the value."""
     if len(text) <= 2 * MAX_DEPTH:

@@ -6,6 +6,8 @@ import hmac
 import time
 from typing import NamedTuple
 
+from offpath import jsontext
+
 # Long enough for any wait. A call that has ended takes no result anyway.
 _CALLBACK_LIFETIME = 400 * 86400
 
@@ -24,10 +26,11 @@ class Links:
         """The turn with its `links`, which carry a fresh token unless one is given."""
         query = f"?token={token or self._token(tenant, turn_id, self._lifetime)}"
         turn, call = f"{origin}/v1/turns/{turn_id}", f"{origin}/v1/calls/{{call_id}}"
-        return (
-            f'{turn_json[:-1]},"links":{{"self":"{turn}{query}","events":"{turn}/events{query}",'
-            f'"cancel":"{turn}/cancel{query}","call":"{call}/{{action}}{query}"}}}}'
+        links = (
+            f'{{"self":"{turn}{query}","events":"{turn}/events{query}",'
+            f'"cancel":"{turn}/cancel{query}","call":"{call}/{{action}}{query}"}}'
         )
+        return jsontext.with_member(turn_json, "links", links)
 
     def callback_url(self, origin: str, tenant: str, call_id: str) -> str:
         return f"{origin}/v1/calls/{call_id}/result?token={self._token(tenant, call_id, _CALLBACK_LIFETIME)}"

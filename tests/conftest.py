@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+os.environ["OFFPATH_TEST_STRICT_SCHEMA"] = "1"  # An undeclared field of a record is then an error.
 pytest.register_assert_rewrite("tests.harness", "tests.programs", "tests.faults.servers")
 
 from tests.harness import Cluster, Receiver  # noqa: E402

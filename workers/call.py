@@ -31,7 +31,7 @@ async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
         message = "No worker has the tool, so it did not run. Give every process the same OFFPATH_TOOLS."
         return {"status": "declined", "unknown_tool": error_json("unknown_tool", message)}
     group = _group_of(worker, tool, claim)
-    if (queue := call_queue(tool, "batch" if "batch" in claim else "chat", group.isolated)) != claim["queue"]:
+    if (queue := call_queue(tool, claim["lane"], group.isolated)) != claim["queue"]:
         return {"status": "declined", "queue": queue}
     if claim["idempotent"] and not tool.idempotent:
         claim["idempotent"] = False
@@ -64,7 +64,7 @@ async def _attempt(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group
             return {"status": "declined"}
         told = "The tool did not run, because its process could not start."
         error = error_json("tool_exception", f"{told} {refusal.detail}")
-        return {"status": "failed", "error": error, "told": error_json("tool_exception", told)}
+        return {"status": "failed", "error": error, "model_view": error_json("tool_exception", told)}
     except Lost as loss:
         if claim["idempotent"] and not group.isolated:
             return {"status": "lost", "suspect": loss.suspect}
@@ -85,7 +85,7 @@ def _group_of(worker: Worker, tool: Tool, claim: CallClaim) -> Group:
         return Group(isolated=True, mcp=tool.needs_mcp)
     # Another worker may have seen it at a crash, which this one must not have to see for itself.
     apart = "(suspects)" if claim["suspect"] else None
-    return Group("batch" if "batch" in claim and not tool.needs_mcp else "chat", apart, mcp=tool.needs_mcp)
+    return Group("chat" if tool.needs_mcp else claim["lane"], apart, mcp=tool.needs_mcp)
 
 
 def _assignment(worker: Worker, job: Job[CallClaim], tool: Tool) -> Assignment:
@@ -126,7 +126,7 @@ def _decide(worker: Worker, tool: Tool, claim: CallClaim, outcome: Outcome) -> C
         if claim["retried"] < retries:
             delay = retry_delay(claim["retried"], outcome.delay)
             return {"status": "retry", "error": jsontext.dumps(outcome.error), "delay": delay, "asked": asked}
-    return ending_of(worker.settings, outcome, "turn" in claim, claim["idempotent"])
+    return ending_of(worker.settings, outcome, claim["shows_model"], claim["idempotent"])
 
 
 def _time_out(worker: Worker, job: Job[CallClaim], tool: Tool, seconds: float) -> None:

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from offpath.store.claims import Allowance, Claim
+from offpath.store.claims import Claim, Room
 
 PLENTY_OF_SLOTS = 100
-MAX_MEDIUM_BYTES = 1024 * 1024  # As in the store's sizes.lua.
+MAX_MEDIUM_BYTES = 1024 * 1024  # As in the store's engine/sizes.lua.
 FOLLOWERS_PART_OF_BYTES = 32  # Many finishes are under way at once, so each is offered only a part of what is free.
 
 
@@ -47,13 +47,13 @@ class Capacity:
                 await self._freed.wait()
 
     @contextmanager
-    def offer_to_queue(self, messages: int) -> Iterator[Allowance]:
+    def offer_to_queue(self, messages: int) -> Iterator[Room]:
         """Sets aside what a claim may take, while it is under way."""
-        allowance: Allowance = {"slots": self.free, "budget": self._budget, "bytes": dict(self._bytes)}
+        room: Room = {"slots": self.free, "budget": self._budget, "bytes": dict(self._bytes)}
         if self._held is not None:
-            allowance["held"] = {tenant: dict(held) for tenant, held in self._held.items() if held["slots"]}
+            room["held"] = {tenant: dict(held) for tenant, held in self._held.items() if held["slots"]}
         with self._set_aside(min(messages, self.free), min(messages * MAX_MEDIUM_BYTES, self._bytes["medium"])):
-            yield allowance
+            yield room
 
     def slots_for_followers(self, wanted: int) -> int:
         if self._held is not None:  # Past the half, work goes through the queue, where the store shares it out.
@@ -61,7 +61,7 @@ class Capacity:
         return 0 if self.backlog and self.free < wanted + PLENTY_OF_SLOTS else min(wanted, self.free)
 
     @contextmanager
-    def offer_to_followers(self, slots: int) -> Iterator[Allowance]:
+    def offer_to_followers(self, slots: int) -> Iterator[Room]:
         """Sets aside what a finish may take, while it is under way. Large work always goes through the queue."""
         medium = 0 if self.held_back else self._bytes["medium"] // FOLLOWERS_PART_OF_BYTES
         scarce = self.free < slots + PLENTY_OF_SLOTS

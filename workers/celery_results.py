@@ -52,7 +52,7 @@ class CeleryResults:
             for task in tasks:
                 overdue = timed_out(task["timeout"] / 1000, idempotent=False) if task["overdue"] else None
                 if outcome := outcomes.get(task["id"], overdue):
-                    ending = ending_of(self._worker.settings, outcome, task["in_turn"], idempotent=False)
+                    ending = ending_of(self._worker.settings, outcome, task["shows_model"], idempotent=False)
                     self._worker.calls.end_task(name, task["watch"], ending)
         finally:
             del self._polling[name]

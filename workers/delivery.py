@@ -2,7 +2,7 @@
 
 import logging
 
-from offpath import jsontext
+from offpath.store.blobs import read_target
 from offpath.store.work import DeliveryClaim, DeliveryOutcome, milliseconds
 from offpath.webhooks.envelopes import ENVELOPES
 from offpath.webhooks.schedule import next_delay
@@ -15,7 +15,7 @@ log = logging.getLogger("offpath.deliveries")
 
 async def run_delivery(worker: Worker, job: Job[DeliveryClaim]) -> DeliveryOutcome:
     claim = job.claim
-    target = jsontext.loads(claim["target"])
+    target = read_target(claim["target"])
     body = ENVELOPES[target["envelope"]](claim, target, worker.links)
     secrets = secrets_for(worker.settings, worker.store.secret, claim["tenant"], target["sole_tenant"])
     attempt = await worker.sender.send(target["url"], claim["id"], body, secrets, target["loopback"])

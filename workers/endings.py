@@ -8,18 +8,18 @@ from offpath.toolkit import Outcome, told_result
 from .job import error_json
 
 
-def ending_of(settings: Settings, outcome: Outcome, in_turn: bool, idempotent: bool) -> CallOutcome:
+def ending_of(settings: Settings, outcome: Outcome, shows_model: bool, idempotent: bool) -> CallOutcome:
     if outcome.result is not None:
-        told = told_result(outcome.result, settings.model_result_bytes) if in_turn else None
-        return {"status": "succeeded", "result": outcome.result, "told": told}
+        told = told_result(outcome.result, settings.model_result_bytes) if shows_model else None
+        return {"status": "succeeded", "result": outcome.result, "model_view": told}
     assert outcome.error
     error, told = (
         jsontext.dumps(outcome.error),
         error_json(outcome.error["code"], outcome.told) if outcome.told else None,
     )
     if outcome.status == "crashed" and not idempotent:
-        return {"status": "interrupted", "error": error, "told": told}
-    return {"status": "failed", "error": error, "told": told}
+        return {"status": "interrupted", "error": error, "model_view": told}
+    return {"status": "failed", "error": error, "model_view": told}
 
 
 def timed_out(seconds: float, idempotent: bool) -> Outcome:

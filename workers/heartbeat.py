@@ -52,7 +52,7 @@ class Heartbeat:
             runner.run(store.close())
 
     async def _beat(self, store: Store) -> bool:
-        consuming = self._pool.consuming() if self._missed < NOT_CONSUMING_AFTER else []
+        consuming = self._pool.consuming() if self._missed < NOT_CONSUMING_AFTER else {}
         try:
             stale = await store.work.heartbeat(self._worker.id, consuming)
         except (StoreUnavailable, StoreFault):

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from offpath import jsontext
 from offpath.models.base import Declaration
+from offpath.store.blobs import read_options
 from offpath.toolkit import ClientTool, Tool, client_tool
 
 from .job import Worker
@@ -19,7 +19,7 @@ class Offer(NamedTuple):
 
 @lru_cache(maxsize=64)
 def read_offer(worker: Worker, options_json: str) -> Offer:
-    options = jsontext.loads(options_json)
+    options = read_options(options_json)
     chosen = set(options["tools"]) if "tools" in options else worker.toolbox.tools
     tools: dict[str, Tool | ClientTool] = {
         name: tool for name, tool in worker.toolbox.tools.items() if tool.chat and name in chosen

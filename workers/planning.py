@@ -42,13 +42,12 @@ class Planner:
         self._worker = worker
         self._claim = claim
         self.offer = read_offer(worker, claim["options"])
-        self._failed_in: defaultdict[str, set[str]] = defaultdict(set)
+        self._failed_in: defaultdict[str, set[int]] = defaultdict(set)
         self._interrupted: set[str] = set()
-        for failure in claim["failures"].split():
-            signature, status, step = failure.split(":")
-            self._failed_in[signature].add(step)
-            if status == "interrupted":
-                self._interrupted.add(signature)
+        for failure in claim["failures"]:
+            self._failed_in[failure["signature"]].add(failure["step"])
+            if failure["status"] == "interrupted":
+                self._interrupted.add(failure["signature"])
         self.answer_now = (
             claim["step"] >= worker.settings.max_steps
             or claim["calls"] >= worker.settings.max_calls
@@ -70,8 +69,8 @@ class Planner:
     async def _plan(self, number: int, request: RequestedCall) -> CallPlan:
         name, arguments = request["name"][:MAX_NAME_CHARS], request["arguments"]
         tool = self.offer.tools.get(request["name"])
-        label = name if isinstance(tool, Tool) else "(client)" if tool else "(unknown)"
-        plan: CallPlan = {"name": name, "label": label, "arguments": jsontext.dumps(arguments)}
+        metric_name = name if isinstance(tool, Tool) else "(client)" if tool else "(unknown)"
+        plan: CallPlan = {"name": name, "metric_name": metric_name, "arguments": jsontext.dumps(arguments)}
         try:
             if self.answer_now or number > self._worker.settings.max_calls:
                 raise Rejected("call_limit", "This turn may make no more calls. Answer with what you have.")
@@ -142,5 +141,5 @@ class Planner:
 
     def _facts(self, number: int) -> CallFacts:
         claim = self._claim
-        call_id = f"call{claim['id'].removeprefix('turn')}_{number}"
+        call_id = f"{claim['call_id_prefix']}{number}"
         return CallFacts(call_id, claim["tenant"], claim["context"], claim["id"], claim["conversation"])

@@ -59,10 +59,10 @@ class Pool:
         self._intakes = [asyncio.create_task(self._take_from(queue)) for queue in self._queues.values()]
         return self._intakes
 
-    def consuming(self) -> list[str]:
-        """Each queue by name, and again as "name=slots", from which a batch tells what holds it back."""
+    def consuming(self) -> dict[str, int]:
+        """The slots of each queue that it takes from."""
         queues = [queue for queue in self._queues.values() if queue.reader.connected and not self._draining]
-        return [word for queue in queues for word in (queue.name, f"{queue.name}={queue.slots}")]
+        return {queue.name: queue.slots for queue in queues}
 
     def stop_job(self, ticket: str) -> None:
         if job := self.jobs.get(ticket):
@@ -105,8 +105,8 @@ class Pool:
         token, history_bytes = next(self._tokens), worker.settings.history_bytes
         self._claiming.add(intake)
         # A fault is logged already, and the sweep sends the messages again.
-        with suppress(StoreFault), queue.capacity.offer_to_queue(len(ids)) as allowance:
-            claims = await self._work.claim(worker.id, token, queue.name, ids, history_bytes, allowance)
+        with suppress(StoreFault), queue.capacity.offer_to_queue(len(ids)) as room:
+            claims = await self._work.claim(worker.id, token, queue.name, ids, history_bytes, room)
         self._claiming.discard(intake)
         for claim in claims:
             self._start(claim)
@@ -117,7 +117,7 @@ class Pool:
         job, queue = Job(claim), self._queues[claim["queue"]]
         queue.capacity.take(claim)
         self.jobs[job.claim["ticket"]] = job
-        self._running.add(asyncio.create_task(self._run(job, queue), name=job.claim["label"]))
+        self._running.add(asyncio.create_task(self._run(job, queue), name=job.claim["display_name"]))
 
     async def _run(self, job: Job[Any], queue: _Queue) -> None:
         claim, worker_id = job.claim, self._worker.id
@@ -130,9 +130,9 @@ class Pool:
                 outcome = await self._handlers[claim["task"]](self._worker, job)
         except asyncio.CancelledError:
             if not job.stopped:
-                log.error("%s was cancelled by other code", claim["label"])
+                log.error("%s was cancelled by other code", claim["display_name"])
         except Exception:
-            log.exception("%s failed inside Offpath", claim["label"])
+            log.exception("%s failed inside Offpath", claim["display_name"])
         job.task = None
         self._events.ended(job, outcome)
         try:
@@ -160,16 +160,19 @@ class Pool:
             self._start(follower)
 
 
-def _may_follow(claim: Claim, outcome: Any) -> Mapping[str, int]:
+def _may_follow(claim: Mapping[str, Any], outcome: Any) -> Mapping[str, int]:
     """How much work this outcome may ready in the same turn or batch, by queue."""
     if "calls" in outcome:
         queues = [plan["queue"] for plan in outcome["calls"] if plan["status"] == "queued"]
         return Counter(queues[:MOST_TAKEN_AT_ONCE])
     if claim["task"] == "offpath.step":
         return {"deliveries": 1}
-    if "batch" in claim and outcome["status"] != "declined":  # Or it would keep taking rows that it cannot run.
-        return {claim["queue"]: 1} if random.random() > SHARED_ROWS else {}
-    return {"steps": 1} if "turn" in claim else {}
+    if claim["task"] != "offpath.call":
+        return {}
+    if claim["shows_model"]:
+        return {"steps": 1}
+    # After declining a row, it would only keep taking rows that it cannot run.
+    return {claim["queue"]: 1} if outcome["status"] != "declined" and random.random() > SHARED_ROWS else {}
 
 
 def _ids_of(claim: Mapping[str, Any]) -> dict[str, str]:

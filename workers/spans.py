@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from offpath import jsontext
+from offpath.store.blobs import read_context, read_target
 from offpath.store.work import Outcome, failure_code
 from offpath.tracing import Tracer
 
@@ -13,7 +13,8 @@ _PROVIDERS = {"gemini": "gcp.gen_ai", "openai": "openai"}
 
 def with_span(tracer: Tracer, handler: Handler) -> Handler:
     async def run(worker: Worker, job: Job[Any]) -> Outcome:
-        parent = jsontext.loads(job.claim.get("context") or job.claim["target"]).get("trace")
+        blob = read_context(job.claim["context"]) if "context" in job.claim else read_target(job.claim["target"])
+        parent = blob.get("trace")
         name, kind, attributes = _describe(worker, job.claim)
         with tracer.span(name, kind, parent, attributes) as span:
             outcome: Any = await handler(worker, job)

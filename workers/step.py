@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from offpath import jsontext
 from offpath.models.base import ModelError, Prompt, Reply
+from offpath.store.blobs import read_options
 from offpath.store.steps import StepClaim, StepOutcome
 from offpath.store.work import Work
 from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
@@ -20,7 +21,7 @@ _open_requests: defaultdict[str, OpenRequests] = defaultdict(OpenRequests)  # By
 async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
     assert worker.model
     claim = job.claim
-    slow = len(claim["options"]) > QUICK_SCHEMA_BYTES and '"client_tools":' in claim["options"]
+    slow = len(claim["options"]) > QUICK_SCHEMA_BYTES and "client_tools" in read_options(claim["options"])
     planner = await asyncio.to_thread(Planner, worker, claim) if slow else Planner(worker, claim)
     offer = planner.offer
     prompt = Prompt(offer.system, claim["history"], offer.declarations, planner.answer_now)
@@ -49,6 +50,7 @@ def _answer(reply: Reply) -> StepOutcome:
     entry, answer = jsontext.dumps(reply.entry), jsontext.dumps(reply.entry["text"])
     outcome: StepOutcome = {"status": "answered", "usage": reply.usage, "entry": entry, "answer": answer}
     if reply.cut_off:
+        outcome["cut_off"] = reply.cut_off
         outcome["error"] = error_json("answer_cut_off", f"The answer is incomplete: {reply.cut_off}")
     return outcome
 

@@ -1,6 +1,5 @@
 """Creating a response: either a new turn, or the outputs that a turn is waiting for."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,7 +23,6 @@ from .errors import faults_in_our_names
 from .legs import Json, Label, Leg, find_leg, read_leg
 from .transcript import is_system, missing_output, output_outcome, read_transcript, stray_output, system_texts
 
-_CALL_ID = re.compile(r"call_([0-9a-f]{29})_[0-9]+")
 _ECHOED = {"instructions", "previous_response_id", "tools", "tool_choice", "metadata", "background"}
 _FIXED_FOR_A_TURN = ("webhook_url", "vars", "server_tools")
 
@@ -100,12 +98,16 @@ async def _accept(
 async def _calls_answered(request: Request, body: ResponseRequest) -> tuple[Leg | None, list[Json]]:
     """If the input ends with the output of a call made here: that turn's first leg, and the calls of that step."""
     last = next((item for item in reversed(body.input) if not is_system(item)), None)
-    if isinstance(last, FunctionCallOutput) and (ours := _CALL_ID.fullmatch(last.call_id)):
-        first = await find_leg(request, f"turn_{ours[1]}", 0)
+    if isinstance(last, FunctionCallOutput) and (turn_id := await _turn_of(request, last.call_id)):
+        first = await find_leg(request, turn_id, 0)
         for calls in client_calls(first.turn).values() if first else ():
             if any(call["id"] == last.call_id for call in calls):
                 return first, calls
     return None, []
+
+
+async def _turn_of(request: Request, call_id: str) -> str | None:
+    return await services_of(request).store.turns.turn_of_call(caller_of(request).tenant, call_id)
 
 
 async def _go_on(request: Request, body: ResponseRequest, label: Label, first: Leg, asked: list[Json]) -> str:
@@ -118,10 +120,16 @@ async def _go_on(request: Request, body: ResponseRequest, label: Label, first: L
         raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
     label["server_tools"] = first.label["server_tools"]
     with _in_our_names():
-        blobs = {"label": jsontext.dumps(label), "options": await turn_options(services, _turn_request(body, label))}
-    answer = fingerprint([outcomes, body.instructions, label["system"], body.tools, body.tool_choice])
+        options = await turn_options(services, _turn_request(body, label))
+    # The fingerprint is stored, so these names are part of the store's format.
+    results = {
+        call: {"status": o["status"], "result": o["result"], "told": o["model_view"]} for call, o in outcomes.items()
+    }
+    answer = fingerprint([results, body.instructions, label["system"], body.tools, body.tool_choice])
     try:
-        await services.store.turns.begin_leg(caller_of(request).tenant, turn_id, step, answer, outcomes, blobs)
+        await services.store.turns.begin_segment(
+            caller_of(request).tenant, turn_id, step, answer, outcomes, jsontext.dumps(label), options
+        )
     except Refused as refusal:
         if refusal.code != "call_not_waiting":
             raise

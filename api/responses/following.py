@@ -45,7 +45,7 @@ async def _events_of(request: Request, leg: Leg, after: int) -> AsyncIterator[li
     services, tenant = services_of(request), caller_of(request).tenant
     async for events in follow_events(services, tenant, leg.turn["id"], after, brief=True):
         for position, event in enumerate(events):
-            call = event.type == "call" and jsontext.loads(event.json)["call"]
+            call = jsontext.loads(event.record) if event.type == "call" and event.record else None
             if call and call["client"] and call["step"] > leg.step:
                 yield events[:position]
                 return

@@ -7,7 +7,7 @@ from fastapi import Request
 from offpath import jsontext
 from offpath.responses import client_calls, last_status, locate, response_id
 from offpath.store import Refused
-from offpath.store.turns import StoredLeg
+from offpath.store.turns import StoredSegment
 
 from ..problems import Problem
 from ..services import caller_of, services_of
@@ -33,11 +33,11 @@ class Label(TypedDict):
 
 
 class Leg:
-    def __init__(self, stored: StoredLeg, step: int) -> None:
+    def __init__(self, stored: StoredSegment, step: int) -> None:
         self._stored = stored
         self.step = step
         self.turn: Json = jsontext.loads(stored["turn"])
-        self.label: Label = jsontext.loads(stored["label"])
+        self.label: Label = jsontext.loads(stored["description"])
         self.id = response_id(self.turn["id"], step)
         self._asked = client_calls(self.turn)
         self.calls = next((calls for asked_in, calls in self._asked.items() if asked_in > step), [])
@@ -90,7 +90,7 @@ class Leg:
         if self.status == "completed":
             response["completed_at"] = int(self.calls[0]["created_at"] if self.calls else self.turn["ended_at"])
         elif self.status == "incomplete":
-            reason = "max_output_tokens" if error["message"].endswith("max_tokens") else "content_filter"
+            reason = "max_output_tokens" if self._stored["cut_off"] == "max_tokens" else "content_filter"
             response["incomplete_details"] = {"reason": reason}
         elif self.status == "failed":
             code = _ERROR_CODES.get(error["code"], "server_error")
@@ -113,7 +113,7 @@ class Leg:
 
 async def find_leg(request: Request, turn_id: str, step: int) -> Leg | None:
     try:
-        stored = await services_of(request).store.turns.read_leg(caller_of(request).tenant, turn_id, step)
+        stored = await services_of(request).store.turns.read_segment(caller_of(request).tenant, turn_id, step)
     except Refused:
         return None
     leg = Leg(stored, step)

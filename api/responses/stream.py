@@ -32,18 +32,18 @@ class Stream:
 
     def add(self, event: Event) -> None:
         if event.type == "step":
-            step = jsontext.loads(event.json)
+            step = jsontext.loads(event.data)
             self._abandon_text()
             if step["step"] > self._leg.step:
                 self._message_id = self._leg.message_id(step["step"], step["attempt"])
         elif not self._message_id:
             return
         elif event.type == "text":
-            self._add_text(jsontext.loads(event.json)["text"])
+            self._add_text(jsontext.loads(event.data)["text"])
         elif event.type in ("text_reset", "call"):
             self._abandon_text()
         elif event.type == "status":
-            status = jsontext.loads(event.json)
+            status = jsontext.loads(event.data)
             if status["status"] in ("looking_it_up", "needs_input"):
                 self._send("in_progress", response=self._leg.under_way(self._done, status["status_text"]))
 

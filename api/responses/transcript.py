@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeGuard
 from pydantic import ValidationError
 
 from offpath import jsontext
-from offpath.history import ModelEntry, RequestedCall, ResultsEntry
+from offpath.history import Entry, ModelEntry, RequestedCall, ResultsEntry
 from offpath.settings import Settings
 from offpath.store.calls import CallOutcome
 
@@ -21,9 +21,9 @@ _DATA_URL = re.compile(r"data:([^;,]{1,100})(?:;[^;,]{1,100}){0,5};base64,")
 
 
 class Transcript(NamedTuple):
-    earlier: list[bytes]
+    earlier: list[Entry]
     message: list[TextPart | MediaPart]  # The user's last.
-    later: list[bytes]
+    later: list[Entry]
 
 
 def is_system(item: Item) -> TypeGuard[InputMessage]:
@@ -76,7 +76,7 @@ class _History:
     """Gathers the model's items into entries, since calls must be followed at once by all their results, in order."""
 
     def __init__(self) -> None:
-        self.entries: list[bytes] = []
+        self.entries: list[Entry] = []
         self.texts: list[str] = []
         self.calls: dict[str, RequestedCall] = {}
         self._outputs: dict[str, object] = {}
@@ -97,7 +97,7 @@ class _History:
     def add_result(self, call_id: str, outcome: CallOutcome, position: int) -> None:
         if call_id not in self.calls or call_id in self._outputs:
             raise stray_output(position)
-        self._outputs[call_id] = jsontext.loads(outcome.get("told") or outcome["result"])
+        self._outputs[call_id] = jsontext.loads(outcome.get("model_view") or outcome["result"])
         if len(self._outputs) == len(self.calls):
             self.end_reply()
 
@@ -107,10 +107,10 @@ class _History:
                 raise missing_output(call_id)
         if self.texts or self.calls:
             reply = ModelEntry(role="model", text="\n".join(self.texts), calls=[*self.calls.values()])
-            self.entries.append(jsontext.dumps(reply))
+            self.entries.append(reply)
         if self.calls:
             results = ResultsEntry(role="results", results=[{"output": self._outputs[name]} for name in self.calls])
-            self.entries.append(jsontext.dumps(results))
+            self.entries.append(results)
         self.texts, self.calls, self._outputs = [], {}, {}
 
 

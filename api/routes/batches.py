@@ -29,7 +29,6 @@ from ..problems import Problem, invalid
 from ..records import CallStatus
 from ..requests import Before, Limit
 from ..services import caller_of, services_of
-from ..views import id_of
 from .turns import IDEMPOTENCY_KEY, STREAM_HEADERS, Position
 
 MAX_FIELDS = 100
@@ -65,7 +64,7 @@ async def list_batches(
     """Newest first."""
     statuses = [status] if status else get_args(BatchStatus)
     page = await services_of(request).store.newest("batch", caller_of(request).tenant, statuses, before, limit)
-    return page_response(page.items, next=id_of(page.items[-1]) if page.more else None)
+    return page_response((item.json for item in page.items), next=page.next)
 
 
 @router.get("/{batch_id}", response_model=Batch)

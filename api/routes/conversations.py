@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from offpath import jsontext
 from offpath.ids import fingerprint
-from offpath.store.turns import Message
+from offpath.store.turns import Message, new_entry
 
 from ..bodies import body_schema, page_response, read_body
 from ..messages import stored_message
@@ -15,7 +15,7 @@ from ..records import Conversation
 from ..requests import ConversationId, ImportedMessage, ImportedMessages, Limit
 from ..services import caller_of, services_of
 from ..targets import idempotency_key
-from ..views import turn_view
+from ..views import item_view
 from .turns import IDEMPOTENCY_KEY
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
@@ -31,8 +31,8 @@ async def read_conversation(
     """Its turns and appended messages, oldest first. Each turn has fresh links."""
     turns, tenant = services_of(request).store.turns, caller_of(request).tenant
     page, total = await turns.read_conversation(tenant, conversation_id, after, limit)
-    items = [turn_view(request, item) if item.startswith('{"id"') else item for item in page.items]
-    return page_response(items, id=conversation_id, total=total, next=after + len(items) if page.more else None)
+    items = (item_view(request, item) for item in page.items)
+    return page_response(items, id=conversation_id, total=total, next=page.next)
 
 
 @router.post(
@@ -58,4 +58,4 @@ async def delete_conversation(request: Request, conversation_id: ConversationId)
 def imported(request: Request, message: ImportedMessage, field: str) -> Message:
     stored = stored_message(message.content, services_of(request).settings, field, message.role)
     item = {"object": "message", "role": message.role, "text": stored.text, "attachments": stored.attachments}
-    return Message(entry=stored.entry, item=jsontext.dumps(item | {"created_at": round(time.time(), 3)}))
+    return Message(entry=new_entry(stored.entry), item=jsontext.dumps(item | {"created_at": round(time.time(), 3)}))

@@ -10,7 +10,6 @@ from ..bodies import json_response, page_response
 from ..records import Delivery, DeliveryPage, DeliveryStatus
 from ..requests import Before, Limit
 from ..services import caller_of, services_of
-from ..views import id_of
 
 router = APIRouter(prefix="/v1", tags=["webhooks"])
 
@@ -30,7 +29,7 @@ async def list_deliveries(
         page = await store.newest("delivery", tenant, statuses, before, limit)
     else:
         page = await store.deliveries_of(tenant, subject_id, statuses, before, limit)
-    return page_response(page.items, next=id_of(page.items[-1]) if page.more else None)
+    return page_response((item.json for item in page.items), next=page.next)
 
 
 @router.post("/deliveries/{delivery_id}/retry", response_model=Delivery)

@@ -13,7 +13,7 @@ from ..records import Turn, TurnPage
 from ..requests import Before, Limit, TurnRequest, TurnStatus
 from ..services import caller_of, services_of
 from ..targets import MAX_IDEMPOTENCY_KEY_CHARS
-from ..views import by_link, event_view, id_of, turn_view
+from ..views import by_link, event_view, item_view, turn_view
 
 LONGEST_WAIT = 300
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
@@ -33,8 +33,8 @@ router = APIRouter(prefix="/v1/turns", tags=["turns"])
 )
 async def create_turn(request: Request) -> Response:
     """Accept a message. The answer comes later, by webhook, polling or events."""
-    _, turn = await accept_turn(request, await read_body(request, TurnRequest))
-    return json_response(turn_view(request, turn), 202)
+    turn_id, turn = await accept_turn(request, await read_body(request, TurnRequest))
+    return json_response(turn_view(request, turn_id, turn), 202)
 
 
 @router.get("", response_model=TurnPage)
@@ -44,8 +44,7 @@ async def list_turns(
     """Newest first."""
     statuses = [status] if status else get_args(TurnStatus)
     page = await services_of(request).store.newest("turn", caller_of(request).tenant, statuses, before, limit)
-    turns = [turn_view(request, turn) for turn in page.items]
-    return page_response(turns, next=id_of(turns[-1]) if page.more else None)
+    return page_response((item_view(request, item) for item in page.items), next=page.next)
 
 
 @router.get("/{turn_id}", response_model=Turn)
@@ -58,20 +57,20 @@ async def read_turn(
         turn = await wait_for_turn(services, tenant, turn_id, wait, after, by_link(request))
     else:
         turn = await services.store.turns.read(tenant, turn_id, by_link(request))
-    return json_response(turn_view(request, turn))
+    return json_response(turn_view(request, turn_id, turn))
 
 
 @router.post("/{turn_id}/cancel", response_model=Turn)
 async def cancel_turn(request: Request, turn_id: str) -> Response:
     """Stop the turn and its open calls. One that has ended stays as it is."""
     turn = await services_of(request).store.turns.cancel(caller_of(request).tenant, turn_id, by_link(request))
-    return json_response(turn_view(request, turn))
+    return json_response(turn_view(request, turn_id, turn))
 
 
 @router.post("/{turn_id}/retry", status_code=202, response_model=Turn, openapi_extra={"parameters": [IDEMPOTENCY_KEY]})
 async def retry_failed_turn(request: Request, turn_id: str) -> Response:
     """Resume a failed turn from its last step. No call that has ended runs again."""
-    return json_response(turn_view(request, await retry_turn(request, turn_id)), 202)
+    return json_response(turn_view(request, turn_id, await retry_turn(request, turn_id)), 202)
 
 
 @router.get(
@@ -95,7 +94,7 @@ async def stream_events(
     async def frames() -> AsyncIterator[str]:
         yield "retry: 1000\n\n"
         async for events in follow_events(services, tenant, turn_id, start, by_link(request)):
-            text = (f"id: {e.id}\nevent: {e.type}\ndata: {event_view(request, e.type, e.json)}\n\n" for e in events)
+            text = (f"id: {e.id}\nevent: {e.type}\ndata: {event_view(request, turn_id, e)}\n\n" for e in events)
             yield "".join(text) or ":\n\n"
 
     return StreamingResponse(frames(), headers=STREAM_HEADERS, media_type="text/event-stream")

@@ -1,4 +1,4 @@
-"""Attempts at requests that carry no idempotency key. See lua/attempts.lua."""
+"""Attempts at requests that carry no idempotency key. See lua/turns/attempts.lua."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict

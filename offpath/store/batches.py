@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from offpath import jsontext
 from offpath.store.calls import CallPlan
@@ -31,6 +31,11 @@ class RowCall(NamedTuple):
     json: str  # The row's latest call.
     arguments: str  # As uploaded. An approver may have changed the call's.
     carried: str
+
+
+# Its position, status, text and call's id. Then the call's JSON if that is still a record, or else the row's outcome if
+# it has started. lua/schema.lua gives the formats of a row's text and its outcome.
+StoredRow = tuple[int, str, str, str, str | Literal[False], str | Literal[False]]
 
 
 class Identity(TypedDict):
@@ -91,7 +96,7 @@ class Batches:
         address = {"tenant": tenant, "id": batch_id}
         request = {**address, "action": action, "statuses": statuses, "token": secrets.token_hex(12)}
         await self._ask("control_batch", {**request, "concurrency": concurrency})
-        while await self._ask("tend_batch", address):
+        while await self._ask("reconcile_batch", address):
             pass
 
     async def calls(
@@ -101,25 +106,21 @@ class Batches:
         request = {"tenant": tenant, "id": batch_id, "wanted": dict.fromkeys(statuses, True)}
         while True:
             page = await self._ask("batch_rows", {**request, "first": first})
-            yield _row_calls(page.pop("fields"))  # Not kept here while the caller waits for its reader.
+            yield [*map(_row_call, page.pop("rows"))]  # Not kept here while the caller waits for its reader.
             if not (first := page["next"]):
                 return
 
     async def read_call(self, tenant: str, call_id: str) -> str:
         """A row's latest call, whether or not it is still a record."""
-        return _row_call(*await self._ask("batch_call", {"tenant": tenant, "id": call_id})).json
+        return _row_call(await self._ask("batch_call", {"tenant": tenant, "id": call_id})).json
 
 
-def _row_calls(fields: list[Any]) -> list[RowCall]:
-    return [_row_call(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
-
-
-def _row_call(position: int, status: str, row: str, call_id: str, call: str) -> RowCall:
-    """`call` is a call's JSON, the outcome that it was folded into, or empty if the row never started."""
-    tool, _, arguments, carried = row.split("\n")
-    if not call.startswith("{"):
-        run, attempts, created, ended, edited, late, error, result = (call or "\n" * 7).split("\n", 7)
-        if not call and status == "cancelled":
+def _row_call(stored: StoredRow) -> RowCall:
+    position, status, text, call_id, call, outcome = stored
+    tool, _, arguments, carried = text.split("\n")
+    if not call:
+        run, attempts, created, ended, edited, late, error, result = (outcome or "\n" * 7).split("\n", 7)
+        if not outcome and status == "cancelled":
             error = _NEVER_RAN
         call = (
             f'{{"id":"{call_id}","name":{jsontext.dumps(tool).decode()},"step":null,"arguments":{edited or arguments},'

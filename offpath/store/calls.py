@@ -13,7 +13,7 @@ class CallPlan(TypedDict, total=False):
     """A checked request, and how the store is to treat it."""
 
     name: str
-    label: str  # For metrics: never a name that a model or a client made up.
+    metric_name: str  # Never a name that a model or a client made up.
     arguments: bytes
     requested: bytes  # As the model sent them, if that differs.
     signature: str
@@ -44,8 +44,10 @@ class CallClaim(Claim):
     defaults_shown: bool
     hooks: str
     screen: bool  # No step has shown these arguments to the before_call hooks.
-    context: str
-    turn: NotRequired[str]
+    context: str  # A ToolContext.
+    lane: Literal["chat", "batch"]
+    shows_model: bool  # A model reads its result.
+    turn: NotRequired[str]  # Its owner's ids.
     conversation: NotRequired[str]
     batch: NotRequired[str]
 
@@ -65,7 +67,7 @@ class CallOutcome(TypedDict, total=False):
     ]
     result: bytes
     error: bytes
-    told: bytes | None  # What the model sees instead of the result or the error.
+    model_view: bytes | None  # What the model sees instead of the result or the error.
     delay: int
     asked: bool  # The tool raised Retry.
     suspect: bool
@@ -76,7 +78,7 @@ class CallOutcome(TypedDict, total=False):
 
 
 class WatchedTask(TypedDict):
-    """See celery_tasks.lua."""
+    """See lua/calls/celery_tasks.lua."""
 
     tool: str
     watch: str
@@ -84,7 +86,7 @@ class WatchedTask(TypedDict):
     timeout: int
     overdue: bool
     cancelled: bool
-    in_turn: bool
+    shows_model: bool
 
 
 class Calls:

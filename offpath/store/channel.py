@@ -8,8 +8,8 @@ from typing import Any
 import msgpack
 from redis.exceptions import OutOfMemoryError, ResponseError
 
-from offpath.store import library
 from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection
+from offpath.store.library import library
 
 log = logging.getLogger("offpath.store")
 
@@ -121,16 +121,17 @@ class Channel:
                 await self._connection.close()
 
     async def _call(self, operations: list[bytes], timeout: float) -> Any:
+        name, function, script = library()
         try:
-            return await self._connection.execute("FCALL", library.NAME, 0, *operations, timeout=timeout)
+            return await self._connection.execute("FCALL", name, 0, *operations, timeout=timeout)
         except ResponseError as error:
             if "Function not found" not in str(error):
                 raise
         try:
-            await self._connection.execute("FUNCTION", "LOAD", "REPLACE", library.SOURCE, timeout=timeout)
+            await self._connection.execute("FUNCTION", "LOAD", "REPLACE", function, timeout=timeout)
         except OutOfMemoryError:  # A full Redis takes no new library, yet only the library can make room in it.
-            return await self._connection.execute("EVAL", library.SCRIPT, 0, *operations, timeout=timeout)
-        return await self._connection.execute("FCALL", library.NAME, 0, *operations, timeout=timeout)
+            return await self._connection.execute("EVAL", script, 0, *operations, timeout=timeout)
+        return await self._connection.execute("FCALL", name, 0, *operations, timeout=timeout)
 
     def _note_reachable(self, reachable: bool, error: Exception | None = None) -> None:
         if reachable == self._unreachable:

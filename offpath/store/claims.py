@@ -10,7 +10,7 @@ class Claim(TypedDict):
     queue: str
     task: str  # The Celery task that runs it,
     task_id: str
-    label: str  # and the name that Flower shows.
+    display_name: str  # and the name that Flower shows.
     bytes: int  # Of prompt, arguments or message, with any `vars`,
     size: Literal["small", "medium", "large"]  # and the class that this puts it in.
 
@@ -20,7 +20,7 @@ class Claims(list[Claim]):
     held_back = False  # and whether that was for want of bytes, or because its tenant has its share.
 
 
-class Allowance(TypedDict):
+class Room(TypedDict):
     """What a worker can take from one queue."""
 
     slots: int

@@ -1,24 +1,52 @@
 """Joins the Lua files into one Redis function library."""
 
 import hashlib
+import os
+from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
+from typing import NamedTuple
 
-_MODULES = (
-    "base records index metrics timers gates backoff limits sizes queues work claims intake events history "
-    "conversations accept turns waits calls steps retry settle deploys celery_tasks legs deliveries batch_rows "
-    "batch_memory batch_width batch_lines batches batch_calls batch_uploads attempts secret_owner sweep main"
-)
+_FLAGS = ("allow-oom", "no-cluster")
 
 
-def _build() -> tuple[str, str, str]:
-    folder = files("offpath.store") / "lua"
-    base, *rest = ((folder / f"{name}.lua").read_text(encoding="utf-8") for name in _MODULES.split())
-    code = "local entry_point\n" + base + "".join(f"do\n{module}end\n" for module in rest)
-    # Named by content, so two releases can share a Redis during a rolling upgrade.
+class Library(NamedTuple):
+    name: str  # From its content, so that two releases can share a Redis during a rolling upgrade.
+    function: str  # For FUNCTION LOAD.
+    script: str  # The same code, for EVAL.
+
+
+@cache
+def library() -> Library:
+    return build(dict(read_files(files("offpath.store") / "lua")), strict="OFFPATH_TEST_STRICT_SCHEMA" in os.environ)
+
+
+def read_files(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from read_files(entry, f"{prefix}{entry.name}/")
+        elif entry.name.endswith(".lua"):
+            yield prefix + entry.name, entry.read_text(encoding="utf-8")
+
+
+def build(texts: dict[str, str], strict: bool) -> Library:
+    """`texts` are by path. With `strict`, a field that schema.lua does not declare is an error."""
+    code, places = "", []
+    for path in sorted(texts, key=lambda path: path != "loader.lua"):
+        first_line = code.count("\n") + 3  # After the shebang and the line that opens this file.
+        places.append(f"{{ name = '{path}', first_line = {first_line} }}")
+        if path == "loader.lua":
+            code += f"local sources, require = (function()\n{texts[path]}end)()\n"
+        else:
+            code += f"sources['{path.removesuffix('.lua').replace('/', '.')}'] = function(require)\n{texts[path]}end\n"
+    facts = f"{{ strict = {str(strict).lower()}, files = {{ {', '.join(places)} }} }}"
+    code += f"sources.build = function() return {facts} end\n"
+    code += "local function main(keys, arguments) return require('main')(keys, arguments) end\n"
     name = "offpath_" + hashlib.sha256(code.encode()).hexdigest()[:16]
-    function = f"{{ function_name = '{name}', callback = entry_point, flags = {{ 'allow-oom', 'no-cluster' }} }}"
-    library = f"#!lua name={name}\n{code}redis.register_function({function})\n"
-    return name, library, f"#!lua flags=allow-oom,no-cluster\n{code}return entry_point(KEYS, ARGV)\n"
-
-
-NAME, SOURCE, SCRIPT = _build()  # SCRIPT is the same code for EVAL.
+    function = f"{{ function_name = '{name}', callback = main, flags = {{ {', '.join(map(repr, _FLAGS))} }} }}"
+    return Library(
+        name,
+        f"#!lua name={name}\n{code}redis.register_function({function})\n",
+        f"#!lua flags={','.join(_FLAGS)}\n{code}return main(KEYS, ARGV)\n",
+    )

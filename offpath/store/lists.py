@@ -1,15 +1,15 @@
 """Blocking reads of the lists that a worker waits on, each over a connection of its own."""
 
 import asyncio
-import re
+from contextlib import suppress
 
 from redis.exceptions import ResponseError
 
+from offpath import jsontext
 from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection
 
 WAKE = "offpath:wake"
 _BLOCK_SECONDS = 2
-_ARGUMENT = re.compile(rb'"body":"\[\[\\"(\w+)')
 
 
 def inbox_key(worker: str) -> str:
@@ -53,4 +53,9 @@ class QueueReader(ListReader):
 
     async def pop_ids(self, most: int) -> list[str]:
         """The record that each Celery message names, which is its only argument."""
-        return [found[1].decode() for found in map(_ARGUMENT.search, await self.pop(most)) if found]
+        ids = []
+        for message in await self.pop(most):
+            with suppress(ValueError, LookupError, TypeError):  # Another program's message names nothing.
+                arguments = jsontext.loads(jsontext.loads(message)["body"])[0]
+                ids.append(str(arguments[0]))
+        return ids

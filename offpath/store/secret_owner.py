@@ -1,10 +1,10 @@
-"""Which tenant signs with the webhook secret that names no tenant. See lua/secret_owner.lua."""
+"""Which tenant signs with the webhook secret that names no tenant. See lua/deliveries/secret_owner.lua."""
 
 from typing import NamedTuple
 
 from offpath.settings import KEYLESS_TENANT, Settings
+from offpath.store.blobs import BareUse
 from offpath.store.channel import Channel
-from offpath.webhooks.signing import BareUse
 
 
 class SecretOwner(NamedTuple):

@@ -6,15 +6,24 @@ from offpath.store.calls import CallPlan
 from offpath.store.claims import Claim
 
 
+class FailedCall(TypedDict):
+    """An earlier call of the turn that did not succeed."""
+
+    signature: str
+    status: str
+    step: int
+
+
 class StepClaim(Claim):
     conversation: str
     step: int
     calls: int  # Requested so far in this turn.
     retried: int
     outages: int  # How many of those retries waited out an outage.
-    options: str
-    context: str
-    failures: str  # "signature:status:step" for each call that did not succeed, separated by spaces.
+    call_id_prefix: str  # A call's id is this and its number.
+    options: str  # TurnOptions.
+    context: str  # A ToolContext.
+    failures: list[FailedCall]
     history: list[str]
     window: int  # How many older entries are left out of `history`.
 
@@ -33,6 +42,7 @@ class StepOutcome(TypedDict, total=False):
     usage: tuple[int, int]
     entry: bytes
     answer: bytes
+    cut_off: str  # Why the model stopped short of a whole answer.
     calls: list[CallPlan]
     error: bytes
     delay: int

@@ -13,7 +13,8 @@ from offpath.errors import SetupError
 from offpath.store.channel import Channel, Refused, StoreUnavailable
 from offpath.store.connection import RECONNECT_PAUSE, UNREACHABLE, Connection, without_password
 from offpath.store.memory import Memory, MemoryWatch
-from offpath.store.turns import Page, Turns, read_page
+from offpath.store.pages import Page, read_page
+from offpath.store.turns import Turns
 from offpath.store.work import Work
 
 log = logging.getLogger("offpath.store")
@@ -32,7 +33,7 @@ class Rule(TypedDict):
 
 
 class Figures(NamedTuple):
-    counters: dict[str, int]  # "metric|label|…" as lua/metrics.lua names them.
+    counters: dict[str, int]  # "metric|label|…" as lua/engine/metrics.lua names them.
     buckets: list[int]  # The histograms' upper bounds, in milliseconds.
     queues: list[tuple[str, int, int]]  # Name, depth, and the oldest item's age in milliseconds.
     gates: list[tuple[str, str, int]]  # Limit, lane, and how many wait.
@@ -100,17 +101,17 @@ class Store:
     async def grant_requests(self, tenant: str, wanted: int, most: int, seconds: int) -> tuple[int, float]:
         """Take some of a tenant's requests. Returns how many, and the seconds left in this span."""
         request = {"tenant": tenant, "wanted": wanted, "most": most, "period": seconds * 1000}
-        granted, left = await self.channel.ask("grant_requests", request)
-        return granted, left / 1000
+        answer = await self.channel.ask("grant_requests", request)
+        return answer["granted"], answer["time_left"] / 1000
 
     async def live_workers(self) -> list[list[str]]:
         """The queues that each live worker is taking from."""
-        workers = await self.channel.ask("live_workers", {})
-        return [[word for word in words.split() if "=" not in word] for words in workers]
+        workers: list[list[str]] = await self.channel.ask("live_workers", {})
+        return workers
 
     async def memory(self) -> Memory:
         """How full Redis is. A change of level is logged."""
-        return self._memory_watch.note(*await self.channel.ask("memory", {}))
+        return self._memory_watch.note(**await self.channel.ask("memory", {}))
 
     async def figures(self, queues: Sequence[str]) -> Figures:
         found = await self.channel.ask("metrics", {"queues": queues})

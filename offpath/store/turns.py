@@ -2,26 +2,21 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
+from offpath import jsontext
+from offpath.history import Entry
 from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel, Refused
-
-
-class Page(NamedTuple):
-    items: list[str]
-    more: bool
-
-
-def read_page(answer: dict[str, Any]) -> Page:
-    return Page(answer["items"], answer["more"])
+from offpath.store.pages import Page, read_page
 
 
 class Event(NamedTuple):
     id: int
     type: str
-    json: str
+    data: str  # JSON, without the call or the turn that it carries.
+    record: str | None = None  # The JSON of that.
 
 
 class EventPage(NamedTuple):
@@ -32,8 +27,37 @@ class EventPage(NamedTuple):
 
 class Webhook(TypedDict):
     host: str
-    events: str  # Separated by spaces.
+    events: list[str]
     timeout: int  # Milliseconds, as every span that the store is given.
+
+
+class NewEntry(TypedDict):
+    """An entry for the history. The store needs its role and weight, and does not read the rest."""
+
+    role: str
+    weight: int | None
+    members: bytes  # A JSON object.
+
+
+def new_entry(entry: Entry) -> NewEntry:
+    members = {name: value for name, value in entry.items() if name not in ("role", "weight")}
+    weight = entry["weight"] if entry["role"] == "user" else None
+    return {"role": entry["role"], "weight": weight, "members": jsontext.dumps(members)}
+
+
+class Bounds(TypedDict):
+    step_timeout: int
+    turn_timeout: int
+    max_backlog: int
+
+
+class TurnBlobs(TypedDict):
+    """JSON. blobs.py has the types."""
+
+    options: bytes
+    context: bytes
+    target: NotRequired[bytes]
+    metadata: NotRequired[bytes]
 
 
 class NewTurn(TypedDict):
@@ -42,42 +66,42 @@ class NewTurn(TypedDict):
     conversation: str
     message: bytes  # Its text, as a JSON string.
     attachments: list[str]  # Their media types.
-    entry: bytes  # For the history.
-    blobs: dict[str, bytes]  # options (for steps), context (for tools), metadata, target (for deliveries)
-    options: str  # A digest. Turns merge only if theirs agree.
+    entry: NewEntry
+    blobs: TurnBlobs
+    options_digest: str  # Turns merge only if theirs agree.
     webhook: Webhook | None
     if_busy: str
     key: str | None  # The idempotency key, with a digest of its request.
     fingerprint: str | None
     size: int
-    step_timeout: int
-    turn_timeout: int
-    max_backlog: int
-    earlier: NotRequired[list[bytes]]  # Entries that go before its own,
-    later: NotRequired[list[bytes]]  # and after it.
+    bounds: Bounds
+    earlier: NotRequired[list[NewEntry]]  # Entries that go before its own,
+    later: NotRequired[list[NewEntry]]  # and after it.
     follows: NotRequired[str | None]  # A turn to go on from. `conversation` then only names a branch, if it takes one.
     attempt: NotRequired[StoredAttempt | None]  # Lets a retry without a key find the turn.
+    segment: NotRequired[bytes]  # The description of its first segment.
 
 
-class StoredLeg(TypedDict):
-    """See legs.lua."""
+class StoredSegment(TypedDict):
+    """See lua/turns/segments.lua."""
 
     turn: str
-    label: str
+    description: str
+    cut_off: str  # Why the model stopped short of a whole answer, or empty.
     step: int  # The turn's latest, and how often it has been tried.
     attempt: int
     tokens: list[list[int]]  # For each client call: its step, and the turn's input and output tokens until then.
 
 
 class Message(TypedDict):
-    entry: bytes  # For the history.
+    entry: NewEntry
     item: bytes  # For readers of the conversation.
 
 
 class CallAddress(TypedDict):
     id: str
     tenant: str
-    turn: str | None  # Set for a link's token, which reaches only what the end user may settle in that turn.
+    link_to: str | None  # For a link's holder: the turn in which they may settle what an end user may.
 
 
 class Decision(TypedDict):
@@ -92,8 +116,8 @@ class Turns:
 
     async def accept(self, turn: NewTurn) -> tuple[str, str]:
         """Returns the id and JSON of the new turn, or of the one that the request repeats or merges into."""
-        accepted = await self._ask("accept", turn)
-        return accepted["id"], accepted["json"]
+        turn_id, json = await self._ask("accept", turn)
+        return turn_id, json
 
     async def read(self, tenant: str, turn_id: str, brief: bool = False) -> str:
         """Here and below, `brief` leaves out the calls' outcomes, which may be large."""
@@ -106,15 +130,14 @@ class Turns:
 
     async def events(self, tenant: str, turn_id: str, after: int, brief: bool = False) -> EventPage:
         page = await self._ask("events", {"tenant": tenant, "id": turn_id, "after": after, "brief": brief})
-        events = [Event(number, *item.split(" ", 1)) for number, item in enumerate(page["items"], after + 1)]
+        events = [Event(number, *item) for number, item in enumerate(page["items"], after + 1)]
         return EventPage(events, page["total"], page["ended"])
 
     async def cancel(self, tenant: str, turn_id: str, brief: bool = False) -> str:
         return str(await self._ask("cancel_turn", {"tenant": tenant, "id": turn_id, "brief": brief}))
 
-    async def retry(self, tenant: str, turn_id: str, key: str | None, bounds: Mapping[str, int]) -> str:
-        """`bounds` has NewTurn's `step_timeout`, `turn_timeout` and `max_backlog`."""
-        request = {"tenant": tenant, "id": turn_id, "token": key or secrets.token_hex(12), **bounds}
+    async def retry(self, tenant: str, turn_id: str, key: str | None, bounds: Bounds) -> str:
+        request = {"tenant": tenant, "id": turn_id, "token": key or secrets.token_hex(12), "bounds": bounds}
         return str(await self._ask("retry_turn", request))
 
     async def read_call(self, call: CallAddress) -> str:
@@ -135,22 +158,26 @@ class Turns:
         request = {**call, "fingerprint": fingerprint, "outcome": outcome, "by_callback": by_callback}
         return await self._ask("give_result", request) or None
 
-    async def read_leg(self, tenant: str, turn_id: str, step: int) -> StoredLeg:
-        leg: StoredLeg = await self._ask("leg", {"tenant": tenant, "id": turn_id, "step": step})
-        return leg
+    async def turn_of_call(self, tenant: str, call_id: str) -> str | None:
+        return await self._ask("turn_of_call", {"tenant": tenant, "id": call_id}) or None
 
-    async def begin_leg(
+    async def read_segment(self, tenant: str, turn_id: str, step: int) -> StoredSegment:
+        segment: StoredSegment = await self._ask("segment", {"tenant": tenant, "id": turn_id, "step": step})
+        return segment
+
+    async def begin_segment(
         self,
         tenant: str,
         turn_id: str,
         step: int,
         fingerprint: str,
         outcomes: Mapping[str, CallOutcome],
-        blobs: Mapping[str, bytes],
+        description: bytes,
+        options: bytes,
     ) -> None:
-        """`outcomes` has one for each of the step's client calls, by id. `blobs` are the label and the options."""
+        """`outcomes` has one for each of the step's client calls, by id."""
         request = {"tenant": tenant, "id": turn_id, "step": step, "fingerprint": fingerprint, "outcomes": outcomes}
-        await self._ask("begin_leg", {**request, **blobs})
+        await self._ask("begin_segment", {**request, "description": description, "options": options})
 
     async def read_conversation(self, tenant: str, conversation: str, after: int, limit: int) -> tuple[Page, int]:
         """A page of its turns and appended messages, and how many there are."""
@@ -166,7 +193,7 @@ class Turns:
         key: str | None = None,
         fingerprint: str | None = None,
     ) -> None:
-        size = sum(len(message["entry"]) + len(message["item"]) for message in messages)
+        size = sum(len(message["entry"]["members"]) + len(message["item"]) for message in messages)
         request = {"tenant": tenant, "conversation": conversation, "messages": messages, "size": size}
         await self._ask(
             "append_messages", {**request, "key": key, "fingerprint": fingerprint, "token": secrets.token_hex(12)}

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 from offpath import jsontext
 from offpath.store.calls import CallOutcome
 from offpath.store.channel import MOST_OPERATIONS, Channel
-from offpath.store.claims import Allowance, Claim, Claims
+from offpath.store.claims import Claim, Claims, Room
 from offpath.store.steps import StepOutcome
 
 # The store notes what each finish was given, in case its reply is lost. Only the last round trip is ever sent again,
@@ -26,7 +26,7 @@ class DeliveryClaim(Claim):
     created: int
     tried: int
     data: str
-    target: str
+    target: str  # A WebhookTarget.
 
 
 class DeliveryOutcome(TypedDict):
@@ -59,21 +59,21 @@ class Work:
         queue: str,
         ids: Sequence[str],
         history_bytes: int,
-        allowance: Allowance | None = None,
+        room: Room | None = None,
     ) -> Claims:
         """Claim the work whose turn it is, a piece for each popped message in `ids`. A worker's tokens must rise."""
         request = {"worker": worker, "token": token, "queue": queue, "ids": ids, "history_bytes": history_bytes}
-        answer = await self._ask("claim", request | {"allowance": allowance or {"slots": len(ids)}})
+        answer = await self._ask("claim", request | {"room": room or {"slots": len(ids)}})
         claims = Claims(answer["claims"])
         claims.backlog, claims.held_back = answer["backlog"], answer["held_back"]
         return claims
 
     def finish(
-        self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, Allowance], history_bytes: int
+        self, worker: str, ticket: str, outcome: Outcome, room: Mapping[str, Room], history_bytes: int
     ) -> "asyncio.Future[list[Claim]]":
         """Finish, and claim the work that follows, as far as `room` allows by queue."""
         request = {"worker": worker, "ticket": ticket, "outcome": outcome, "room": room, "history_bytes": history_bytes}
-        return self._ask("finish_and_take", request | {"memo": next(self._memos)})
+        return self._ask("finish_and_claim", request | {"memo": next(self._memos)})
 
     def time_out(self, worker: str, ticket: str, outcome: Outcome) -> "asyncio.Future[None]":
         """Record an outcome while the code still runs, and so still holds its slot."""
@@ -95,9 +95,9 @@ class Work:
     def revoke(self, record_id: str) -> "asyncio.Future[None]":
         return self._ask("revoke", {"id": record_id})
 
-    def heartbeat(self, worker: str, consuming: Sequence[str]) -> "asyncio.Future[list[str]]":
+    def heartbeat(self, worker: str, slots_by_queue: Mapping[str, int]) -> "asyncio.Future[list[str]]":
         """Returns the tickets whose work should stop."""
-        return self._ask("heartbeat", {"worker": worker, "consuming": consuming})
+        return self._ask("heartbeat", {"worker": worker, "slots_by_queue": slots_by_queue})
 
     async def sweep(self, queues: Sequence[str], retention: Mapping[str, float]) -> float:
         """Returns the seconds until the next sweep is due."""

@@ -1,18 +1,16 @@
 """A webhook's body. A delivery's target names the envelope that its receiver expects."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 from offpath import jsontext
 from offpath.links import Links
 from offpath.responses import client_calls, last_status, response_id
+from offpath.store.blobs import Envelope, WebhookTarget
 from offpath.store.work import DeliveryClaim
 
-Envelope = Callable[[DeliveryClaim, Mapping[str, Any], Links], bytes]
 
-
-def standard(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> bytes:
+def standard(claim: DeliveryClaim, target: WebhookTarget, links: Links) -> bytes:
     data = claim["data"]
     if claim["type"].startswith("turn."):
         data = links.add_to(data, target["origin"], claim["tenant"], claim["subject"])
@@ -20,7 +18,7 @@ def standard(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> b
     return f'{{"type":"{claim["type"]}","timestamp":"{timestamp}","data":{data}}}'.encode()
 
 
-def openai(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> bytes:
+def openai(claim: DeliveryClaim, target: WebhookTarget, links: Links) -> bytes:
     """For a turn that came in through the Responses API. Like OpenAI's, it holds only ids."""
     turn = jsontext.loads(claim["data"])
     steps = [0, *client_calls(turn)]
@@ -34,4 +32,7 @@ def openai(claim: DeliveryClaim, target: Mapping[str, Any], links: Links) -> byt
     return jsontext.dumps(event | {"type": kind, "data": {"id": response_id(turn["id"], step), "turn_id": turn["id"]}})
 
 
-ENVELOPES: dict[str, Envelope] = {"standard": standard, "openai": openai}
+ENVELOPES: dict[Envelope, Callable[[DeliveryClaim, WebhookTarget, Links], bytes]] = {
+    "standard": standard,
+    "openai": openai,
+}

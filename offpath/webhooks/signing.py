@@ -5,18 +5,16 @@ import time
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from offpath.settings import Settings
+    from offpath.store.blobs import BareUse
 
 _PREFIX = "whsec_"
 
-# Whether a tenant signs with the bare secrets, which name no tenant, or with ones derived from them, or with both.
-BareUse = bool | Literal["both"]
 
-
-def secrets_for(settings: "Settings", store_secret: str, tenant: str, bare_use: BareUse) -> list[str]:
+def secrets_for(settings: "Settings", store_secret: str, tenant: str, bare_use: "BareUse") -> list[str]:
     """The secrets that sign a tenant's webhooks: at least one, and several during a rotation.
 
     Tenants never share a secret, since each could then forge the others' webhooks.

@@ -5,9 +5,11 @@ import itertools
 import json
 from typing import get_args
 
-from offpath.api.records import CallStatus
+from offpath.api.batch_records import Batch
+from offpath.api.records import Call, CallStatus
 from offpath.ids import new_id
 from offpath.store.batches import Batches, Row
+from tests.store.shapes import checked
 
 QUEUE = "batch.default.async"
 DECISION = {"fingerprint": "x", "by": "operator", "reason": None}
@@ -67,16 +69,16 @@ class Bench:
 
     async def approve_all(self, batch_id):
         for call in await self.calls(batch_id, ["needs_approval"]):
-            await self.store.turns.approve({"id": call["id"], "tenant": "a", "turn": None}, DECISION, None)
+            await self.store.turns.approve({"id": call["id"], "tenant": "a", "link_to": None}, DECISION, None)
 
     async def sweep(self, retention=3600):
         return await self.store.work.sweep([], {"batch": retention})
 
     async def read(self, batch_id, tenant="a"):
-        return json.loads(await self.batches.read(tenant, batch_id))
+        return checked(Batch, await self.batches.read(tenant, batch_id))
 
     async def calls(self, batch_id, statuses=STATUSES):
-        return [json.loads(row.json) async for page in self.batches.calls("a", batch_id, statuses) for row in page]
+        return [checked(Call, row.json) async for page in self.batches.calls("a", batch_id, statuses) for row in page]
 
     def leftovers(self):
         """Keys that never expire, but for the queue, whose stale messages a worker would pop."""

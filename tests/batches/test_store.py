@@ -31,9 +31,9 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
             assert refusal.code == "wrong_batch_status"
 
     async def settle(bench, call):
-        address = {"id": call["id"], "tenant": "a", "turn": None}
+        address = {"id": call["id"], "tenant": "a", "link_to": None}
         if call["status"] == "needs_result":
-            await bench.store.turns.give_result(address, DECISION, {"status": "succeeded", "result": b"1"}, False)
+            await bench.store.turns.give_result(address, "x", {"status": "succeeded", "result": b"1"}, False)
         elif chance.random() < 0.7:
             await bench.store.turns.approve(address, DECISION, None)
         else:

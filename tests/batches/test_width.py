@@ -135,7 +135,7 @@ def test_resuming_a_running_batch_changes_its_width(drive):
 def test_a_batch_names_what_holds_it_back(drive, tool, count, given, slots, limit):
     async def scenario(bench):
         batch_id = await bench.start(rows(count, tool), concurrency=given)
-        await bench.store.work.heartbeat("w", [QUEUE, f"{QUEUE}={slots}"])
+        await bench.store.work.heartbeat("w", {QUEUE: slots})
         free = slots
         while free and (claims := await bench.claim(free)):
             free -= len(claims)
@@ -191,7 +191,7 @@ def test_batches_share_the_room_for_results(drive):
         bench.raw.config_set("maxmemory", 60 * MB)
         first = await bench.start(rows(1000))
         claims = await bench.claim_all()
-        await bench.store.work.heartbeat("w", [QUEUE])
+        await bench.store.work.heartbeat("w", {QUEUE: 10_000})
         assert (await bench.read(first))["limited_by"] == "store_memory"
         second = await bench.start(rows(1000), "b")
         await asyncio.gather(*map(bench.finish, claims))

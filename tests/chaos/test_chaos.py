@@ -11,21 +11,21 @@ from .faults import FAULTS
 # What is taken out of the store, the run that should show it, and the rule that should break.
 MUTATIONS = {
     "tickets": (
-        ("work.lua", "record and record.work == 'running' and record.ticket == ticket", "record ~= nil"),
+        ("engine/tickets.lua", "record and record.work == 'running' and record.ticket == ticket", "record"),
         {"kinds": ("freeze_worker",)},
         "every_call_has_one_result",
     ),
     "claims": (
         (
-            "claims.lua",
+            "engine/claims.lua",
             "    seen[id] = true\n",
-            "    seen[id] = true\n    if record and record.work == 'running' then work.send(record) end\n",
+            "    seen[id] = true\n    if record and record.work == 'running' then dispatch.send(record) end\n",
         ),
         {"kinds": ("duplicate_messages",), "workers": 1},
         "code_starts_at_most_once",
     ),
     "sweep": (
-        ("sweep.lua", "more = resend_lost(queue) or more", ""),
+        ("engine/sweep.lua", "more = resend_lost(queue) or more", ""),
         {"kinds": ("lose_messages",), "workers": 1, "patience": 8},
         "nothing_is_stuck",
     ),

@@ -96,7 +96,7 @@ def test_a_worker_keeps_probing_at_short_intervals_however_long_redis_is_silent(
 
 def test_a_call_cancelled_while_its_claims_reply_is_lost_gives_back_its_slot(stack, name):
     api = stack.api
-    stack.proxy.lose_replies(lambda request: b"finish_and_take" in request and b"chat.default.async" in request)
+    stack.proxy.lose_replies(lambda request: b"finish_and_claim" in request and b"chat.default.async" in request)
     try:
         turn = start_calls(stack, ("hold_two_at_once", {"gate": name}))
         assert api.post(f"/v1/turns/{turn['id']}/cancel").json()["status"] == "cancelled"
@@ -110,7 +110,7 @@ def test_a_call_cancelled_while_its_claims_reply_is_lost_gives_back_its_slot(sta
 def test_rows_that_are_claimed_by_a_finish_whose_reply_is_lost_each_run_once(stack, name):
     stack.open_gate(name)
     finishes, lost_before = itertools.count(), stack.proxy.lost_replies
-    stack.proxy.lose_replies(lambda request: b"finish_and_take" in request and next(finishes) % 4 == 0)
+    stack.proxy.lose_replies(lambda request: b"finish_and_claim" in request and next(finishes) % 4 == 0)
     try:
         rows = batch_results(stack, send_batch(stack, "hold", [{"gate": name}] * 400))
     finally:

@@ -35,6 +35,7 @@ class Cluster:
                 **{name: value for name, value in os.environ.items() if not name.startswith(outside)},
                 **self.model.env(provider),
                 "OFFPATH_TOOLS": ",".join(map(str, tools)),
+                "OFFPATH_TEST_STRICT_SCHEMA": "1",
                 "TEST_FOLDER": str(folder),
                 **{f"OFFPATH_{name.upper()}": str(value) for name, value in settings.items()},
                 **(env or {}),

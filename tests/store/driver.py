@@ -6,17 +6,21 @@ import time
 
 import redis
 
+from offpath.api.records import Delivery, Turn
 from offpath.jsontext import dumps
 from offpath.store import Refused, Store
 from offpath.store.store import Rule
-from offpath.store.turns import Turns
+from offpath.store.turns import Turns, new_entry
 from offpath.store.work import Work
+
+from .shapes import checked
 
 TENANT = "tenant"
 FAR = 10**9  # Milliseconds. No timer comes due unless the test says so.
 QUEUES = ("steps", "deliveries", "chat.default.async", "chat.default.process")
 LIMITS = {"model": 1, "tool.limited": 2, "host": 1}
 HISTORY_BYTES = 2500
+BOUNDS = {"step_timeout": FAR, "turn_timeout": FAR, "max_backlog": 10_000}
 _READS = ("turn", "events", "conversation")
 _IN_PARTS = ("sweep", "delete_conversation", "retire")
 
@@ -37,14 +41,14 @@ class Driver:
         self.run(self._store.close())
         self.redis.close()
 
-    async def ask(self, operation, request):
+    async def ask(self, operation, request, repeat=True):
         # A delivery's id holds its time, so changes within one millisecond would make runs differ.
         while operation not in _READS and time.time() < self._last_answer + 0.001:
             time.sleep(0.0002)
         answer = await self._store.channel.ask(operation, request)
         if operation not in _READS:
             self._last_answer = time.time()
-        if operation in _READS + _IN_PARTS:
+        if operation in _READS + _IN_PARTS or not repeat:
             return answer
         assert await self.repeat(operation, request) == answer, f"a repeated {operation} got another answer"
         self.applied.append((operation, request))
@@ -71,7 +75,7 @@ class Driver:
 
     def new_turn(self, conversation, if_busy, webhook, keyed):
         number = next(self.numbers)
-        events = "turn.completed turn.failed turn.cancelled turn.needs_input"
+        events = ["turn.completed", "turn.failed", "turn.cancelled", "turn.needs_input"]
         return {
             "id": f"turn_{number:016}",
             "tenant": TENANT,
@@ -80,15 +84,13 @@ class Driver:
             "attachments": [],
             "entry": user_entry(f"message {number}"),
             "blobs": {"options": b"{}", "context": b'{"vars":{}}', "target": b"{}"},
-            "options": str(webhook),
+            "options_digest": str(webhook),
             "webhook": {"host": "receiver", "events": events, "timeout": FAR} if webhook else None,
             "if_busy": if_busy,
             "key": f"key{number}" if keyed else None,
             "fingerprint": "request" if keyed else None,
             "size": 100,
-            "step_timeout": FAR,
-            "turn_timeout": FAR,
-            "max_backlog": 10_000,
+            "bounds": BOUNDS,
         }
 
     def accept(self, tenant, conversation=None, **fields):
@@ -101,15 +103,19 @@ class Driver:
             page, _ = self.run(self.turns.read_conversation(TENANT, conversation, 0, 1000))
         except Refused:
             return []
-        return [item for item in map(json.loads, page.items) if item["object"] == "turn"]
+        return [checked(Turn, item.json) for item in page.items if item.id]
 
-    def claim(self, worker, queue, most, allowance=None):
+    def read_deliveries(self):
+        page = self.run(self._store.newest("delivery", TENANT, ["pending", "delivered", "failed"], None, 1000))
+        return [checked(Delivery, item.json) for item in page.items]
+
+    def claim(self, worker, queue, most, room=None):
         """Pop messages as a worker does."""
         messages = self.redis.rpop(f"offpath:queue:{queue}", most) or []
         ids = [json.loads(json.loads(message)["body"])[0][0] for message in messages]
         if not ids:
             return []
-        claims = self.run(self.work.claim(worker, next(self.numbers), queue, ids, HISTORY_BYTES, allowance))
+        claims = self.run(self.work.claim(worker, next(self.numbers), queue, ids, HISTORY_BYTES, room))
         if not self.redis.exists(f"offpath:ready:{queue}"):  # Or a second copy of the messages would claim other work.
             assert not self.run(self.work.claim("latecomer", next(self.numbers), queue, ids, HISTORY_BYTES))
         return claims
@@ -152,11 +158,18 @@ def answered(text="Done."):
 
 def requested(count, idempotent=False, arguments=b"{}"):
     """A step's outcome that starts so many calls."""
-    plan = {"name": "tool", "label": "tool", "status": "queued", "queue": QUEUES[2], "timeout": FAR, "signature": "s"}
+    plan = {
+        "name": "tool",
+        "metric_name": "tool",
+        "status": "queued",
+        "queue": QUEUES[2],
+        "timeout": FAR,
+        "signature": "s",
+    }
     calls = [plan | {"idempotent": idempotent, "arguments": arguments}] * count
     entry = dumps({"role": "model", "text": "", "calls": [{"name": "tool", "arguments": {}}] * count})
     return {"status": "requested", "usage": [0, 0], "entry": entry, "calls": calls}
 
 
 def user_entry(text):
-    return dumps({"role": "user", "weight": 200, "parts": [{"text": text}]})
+    return new_entry({"role": "user", "weight": 200, "parts": [{"text": text}]})

@@ -15,14 +15,18 @@ from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from offpath.api.records import Call
 from offpath.jsontext import dumps
 from offpath.models.base import Prompt
 from offpath.store import Refused
+from offpath.store.turns import new_entry
 from offpath.testing import Ask, Say
 from tests.harness.client import ENDINGS
 from tests.models.support import FIND
 
-from .driver import FAR, HISTORY_BYTES, LIMITS, QUEUES, TENANT, Driver, user_entry
+from .driver import BOUNDS, FAR, HISTORY_BYTES, LIMITS, QUEUES, TENANT, Driver, user_entry
+from .libraries import undeclared_keys
+from .shapes import checked
 
 CONVERSATIONS = ("first", "second")
 WORKERS = ("one", "two")
@@ -127,7 +131,7 @@ class Conversations(RuleBasedStateMachine):
             self.reached[how if wins else "conflict"] += 1
 
     def _settlement(self, call, how):
-        address, turns = {"id": call["id"], "tenant": TENANT, "turn": None}, self.store.turns
+        address, turns = {"id": call["id"], "tenant": TENANT, "link_to": None}, self.store.turns
         decision = {"fingerprint": how, "by": "operator", "reason": None}
         if how == "deny":
             return turns.deny(address, decision, ERROR)
@@ -144,9 +148,8 @@ class Conversations(RuleBasedStateMachine):
 
     @action(5, pick=PICKS, any_turn=(False, False, False, True))
     def retry(self, pick, any_turn):
-        bounds = {"step_timeout": FAR, "turn_timeout": FAR, "max_backlog": 10_000}
         for turn in one_of([turn for turn in self.turns.values() if any_turn or turn["status"] == "failed"][-2:], pick):
-            refusal = self.store.attempt(self.store.turns.retry(TENANT, turn["id"], None, bounds))
+            refusal = self.store.attempt(self.store.turns.retry(TENANT, turn["id"], None, BOUNDS))
             if turn["status"] != "failed":
                 assert refusal in (None, "turn_not_failed")
             elif refusal:
@@ -163,7 +166,7 @@ class Conversations(RuleBasedStateMachine):
             self.store.attempt(self.store.turns.delete_conversation(TENANT, conversation))
             assert not self.store.read_turns(conversation)
             return
-        entry = user_entry("Earlier") if how == "user" else dumps({"role": "model", "text": "Earlier", "calls": []})
+        entry = user_entry("Earlier") if how == "user" else new_entry({"role": "model", "text": "Earlier", "calls": []})
         message = {"entry": entry, "item": b'{"object":"message"}'}
         refusal = self.store.attempt(self.store.turns.append_messages(TENANT, conversation, [message]))
         assert refusal in (None, "conversation_busy")
@@ -220,7 +223,7 @@ class Conversations(RuleBasedStateMachine):
         for claim in self._take("offpath.step", pick):
             calls = [(name, {"tag": next(self.store.numbers)}) for name in names]
             plans = [
-                PLANS[name] | {"name": name, "label": name, "signature": name, "arguments": dumps(arguments)}
+                PLANS[name] | {"name": name, "metric_name": name, "signature": name, "arguments": dumps(arguments)}
                 for name, arguments in calls
             ]
             entry = self._ask_model(claim, Ask(*calls), self.adapters[pick % 2])
@@ -359,7 +362,7 @@ class Conversations(RuleBasedStateMachine):
 
     @invariant()
     def limits_hold(self):
-        running = Counter(claim["label"].partition(".turn")[0] for claim in self.held if claim["counted"])
+        running = Counter(claim["display_name"].partition(".turn")[0] for claim in self.held if claim["counted"])
         assert running["step"] <= LIMITS["model"]
         assert running["tool.limited"] <= LIMITS["tool.limited"]
         assert running["webhook"] <= LIMITS["host"]
@@ -373,7 +376,9 @@ class Conversations(RuleBasedStateMachine):
             self.store.close()
 
     def _check_the_end(self):
+        assert undeclared_keys(self.store.redis) == []
         self._let_everything_end()
+        assert all(delivery["status"] != "pending" for delivery in self.store.read_deliveries())
         self.store.redis.delete(BACKOFF)
         for turn in self.turns.values():
             self._check_events(turn)
@@ -405,13 +410,13 @@ class Conversations(RuleBasedStateMachine):
     def _check_events(self, turn):
         page = self.run(self.store.turns.events(TENANT, turn["id"], 0))
         assert [event.id for event in page.events if event.type == "end"] == [page.total] == [turn["version"]]
-        moves = [json.loads(event.json)["call"] for event in page.events if event.type == "call"]
+        moves = [checked(Call, event.record) for event in page.events if event.type == "call"]
         endings = sorted((call["id"], call["status"]) for call in moves if call["status"] not in OPEN)
         assert endings == sorted((call["id"], call["status"]) for call in turn["calls"])
         shown = Counter()
         for event in page.events:
             if event.type in ("text", "text_reset"):
-                shown[json.loads(event.json)["step"]] += 1 if event.type == "text" else -1
+                shown[json.loads(event.data)["step"]] += 1 if event.type == "text" else -1
         assert sum(shown.values()) == (turn["answer"] is not None), "text of a failed attempt was not taken back"
         self.reached["merged"] += "\n" in turn["message"]
         for record in (turn, *turn["calls"]):

@@ -11,24 +11,23 @@ import redis
 
 from offpath.models.failures import Refusal
 from offpath.settings import Settings
-from offpath.store import library
 from offpath.workers.step_errors import after_error
 
 from .driver import FAR, HISTORY_BYTES, Driver, answered
+from .libraries import altered_library
 
 START = 1_800_000_000
 REFUSAL_SECONDS = 0.05
-_REAL_CLOCK = "now = time[1] * 1000 + math.floor(time[2] / 1000)"
 
 
 class Simulation:
     """`model(now, turn_id)` gives the seconds that an answer takes, or a Refusal. Times are seconds from the start."""
 
     def __init__(self, url, model, concurrency=None, **settings):
-        assert _REAL_CLOCK in library.SOURCE
+        self._library = altered_library(("main.lua", "clock.read()", "clock.now = tonumber(_[1])"))
         self.redis = redis.Redis.from_url(url)
         self.redis.flushall()
-        self.redis.function_load(library.SOURCE.replace(_REAL_CLOCK, "now = tonumber(_[1])"), replace=True)
+        self.redis.function_load(self._library.function, replace=True)
         self.model, self.now, self.claiming = model, 0.0, True
         self.requests, self.accepted, self.answered = [], {}, {}
         self.numbers = itertools.count(1)
@@ -39,7 +38,9 @@ class Simulation:
 
     def ask(self, operation, **request):
         packed = msgpack.packb([operation, request], use_bin_type=False)
-        [(ok, answer)] = msgpack.unpackb(self.redis.fcall(library.NAME, 1, round((START + self.now) * 1000), packed))
+        [(ok, answer)] = msgpack.unpackb(
+            self.redis.fcall(self._library.name, 1, round((START + self.now) * 1000), packed)
+        )
         assert ok, answer
         return answer
 
@@ -75,7 +76,7 @@ class Simulation:
 
     def statuses(self, turn_id):
         items = self.ask("events", tenant="tenant", id=turn_id, after=0)["items"]
-        return [json.loads(item.removeprefix("status ")) for item in items if item.startswith("status ")]
+        return [json.loads(data) for kind, data, *_ in items if kind == "status"]
 
     def waits(self, turn_ids):
         return [self.answered[turn_id] - self.accepted[turn_id] for turn_id in turn_ids]
@@ -84,7 +85,7 @@ class Simulation:
         while self.claiming and (messages := self.redis.rpop("offpath:queue:steps", 100)):
             ids = [json.loads(json.loads(message)["body"])[0][0] for message in messages]
             request = {"worker": "w", "token": next(self.numbers), "queue": "steps", "history_bytes": HISTORY_BYTES}
-            for claim in self.ask("claim", ids=ids, allowance={"slots": len(ids)}, **request)["claims"]:
+            for claim in self.ask("claim", ids=ids, room={"slots": len(ids)}, **request)["claims"]:
                 self.requests.append((self.now, claim["id"]))
                 self._in_flight += 1
                 reply = self.model(self.now, claim["id"])

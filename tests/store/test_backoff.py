@@ -6,6 +6,7 @@ import pytest
 
 from offpath.models.failures import Refusal
 
+from .driver import BOUNDS
 from .simulation import Simulation, bucket, capped, down, sliding, window
 
 UNAVAILABLE = "Waiting for the model, which is unavailable…"
@@ -36,7 +37,7 @@ def test_a_burst_completes_near_the_models_pace_with_few_wasted_requests(server,
 @pytest.mark.parametrize("seconds", [17, 600])
 def test_an_outage_gets_a_trickle_of_probes_and_work_resumes_soon_after(server, seconds):
     world = Simulation(server, down(0, seconds))
-    turns = world.send(200, over=10, turn_timeout=5000)
+    turns = world.send(200, over=10, bounds=BOUNDS | {"turn_timeout": 5000})
     world.run()
     assert sum(time < seconds for time, _ in world.requests) < 15 + seconds / 3
     assert max(world.answered[turn] for turn in turns) < seconds + 8
@@ -60,7 +61,7 @@ def test_steps_give_up_after_15_minutes_even_if_they_never_sent_a_request(server
 
 def test_the_working_clock_goes_on_after_a_wait(server):
     world = Simulation(server, down(0, 100, latency=50))
-    [turn] = world.send(turn_timeout=5000)
+    [turn] = world.send(bounds=BOUNDS | {"turn_timeout": 5000})
     ended = world.run().turn(turn)
     assert ended["error"]["code"] == "turn_timeout"
     assert ended["ended_at"] - ended["created_at"] == pytest.approx(world.requests[-1][0] + 5, abs=0.01)
@@ -75,7 +76,7 @@ def test_steps_already_at_a_configured_limit_are_told_of_an_outage_and_give_up(s
 
 def test_steps_at_a_configured_limit_do_not_give_up_over_an_outage_that_has_passed(server):
     world = Simulation(server, down(0, 2, latency=500), concurrency=1, model_retry_time=200)
-    turns = world.send(6, turn_timeout=600_000)
+    turns = world.send(6, bounds=BOUNDS | {"turn_timeout": 600_000})
     world.at(150, lambda: world.redis.delete("offpath:backoff:model"))  # It expires on Redis's own clock.
     assert set(world.run().answered) == set(turns)
 

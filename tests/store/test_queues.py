@@ -56,7 +56,7 @@ def test_tenants_are_served_in_rotation_and_each_in_its_own_order(unlimited, at_
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_in_any_order_no_work_is_lost_or_overtaken_twice_and_no_allowance_is_exceeded(unlimited, seed):
+def test_in_any_order_no_work_is_lost_or_overtaken_twice_and_no_room_is_exceeded(unlimited, seed):
     store, dice, waiting = unlimited, random.Random(seed), {}
     overtaken = Counter()
     for _ in range(250):
@@ -68,10 +68,10 @@ def test_in_any_order_no_work_is_lost_or_overtaken_twice_and_no_allowance_is_exc
             del waiting[turn := dice.choice(sorted(waiting))]
             store.run(store.work.revoke(turn))
         else:
-            allowance = room(slots=dice.randint(0, 3), medium=dice.choice((0, 40_000, MB)))
-            claims = store.claim("worker", "steps", dice.randint(1, 4), allowance)
-            assert len(claims) <= allowance["slots"]
-            assert sum(each["bytes"] for each in claims if each["size"] == "medium") <= allowance["bytes"]["medium"]
+            free = room(slots=dice.randint(0, 3), medium=dice.choice((0, 40_000, MB)))
+            claims = store.claim("worker", "steps", dice.randint(1, 4), free)
+            assert len(claims) <= free["slots"]
+            assert sum(each["bytes"] for each in claims if each["size"] == "medium") <= free["bytes"]["medium"]
             for claim in claims:
                 line = waiting[claim["id"]]
                 assert claim["id"] == min(turn for turn in waiting if waiting[turn] == line)
@@ -147,7 +147,7 @@ def test_a_step_counts_the_real_bytes_of_its_window_as_that_grows_moves_and_is_t
 
 
 def test_large_arguments_and_large_webhooks_wait_for_bytes_too(unlimited):
-    unlimited.accept("a", webhook={"host": "receiver", "events": "turn.completed", "timeout": FAR})
+    unlimited.accept("a", webhook={"host": "receiver", "events": ["turn.completed"], "timeout": FAR})
     offered = {queue: room(large=0) for queue in QUEUES}
     [step] = unlimited.claim("worker", "steps", 1)
 

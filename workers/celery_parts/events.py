@@ -30,7 +30,7 @@ class TaskEvents:
 
     def __init__(self, redis_url: str, hostname: str) -> None:
         self.clock = LamportClock()
-        self.totals: dict[str, int] = defaultdict(int)  # Jobs started, by label.
+        self.totals: dict[str, int] = defaultdict(int)  # Jobs started, by display name.
         self._redis_url = redis_url
         self._hostname = hostname
         self._buffer: deque[Event] = deque(maxlen=MOST_BUFFERED)
@@ -42,8 +42,10 @@ class TaskEvents:
     def started(self, job: Job[Any]) -> None:
         claim, when = job.claim, job.started
         uuid = claim["task_id"]
-        self.totals[claim["label"]] += 1
-        self.add({"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["label"], **_NO_ARGUMENTS})
+        self.totals[claim["display_name"]] += 1
+        self.add(
+            {"type": "task-received", "uuid": uuid, "timestamp": when, "name": claim["display_name"], **_NO_ARGUMENTS}
+        )
         self._buffer.append({"type": "task-started", "uuid": uuid, "timestamp": when})
 
     def ended(self, job: Job[Any], outcome: Outcome | None) -> None:

@@ -145,7 +145,7 @@ class Node:
         return [
             {
                 "id": job.claim["task_id"],
-                "name": job.claim["label"],
+                "name": job.claim["display_name"],
                 "type": job.claim["task"],
                 "args": [],
                 "kwargs": {},

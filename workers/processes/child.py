@@ -16,11 +16,11 @@ from typing import Any
 
 import uvloop
 
-from offpath import jsontext
 from offpath.errors import SetupError
 from offpath.logs import log_ids, log_loop_error, set_up_logging
 from offpath.process import prepare_to_serve
 from offpath.settings import Settings
+from offpath.store.blobs import read_context
 from offpath.toolkit import Context, Rejected, Runner, Toolbox, load_toolbox
 from offpath.toolkit.outcome import internal_failure, log_fault
 from offpath.toolkit.runner import STOPPED, Attempt, Ending
@@ -140,7 +140,7 @@ class _Server:
             time.sleep(BEAT_PERIOD)
 
     def _context(self, facts: CallFacts, job: _Job) -> Context:
-        given, links = jsontext.loads(facts.context), self._links
+        given, links = read_context(facts.context), self._links
         return Context(
             call_id=facts.call_id,
             tenant=facts.tenant,

@@ -35,7 +35,7 @@ class CallFacts(NamedTuple):
 
     call_id: str
     tenant: str
-    context: str  # JSON, with `vars` and `origin`.
+    context: str  # A ToolContext, as JSON.
     turn_id: str | None = None
     conversation_id: str | None = None
     batch_id: str | None = None

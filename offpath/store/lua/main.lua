@@ -1,57 +1,114 @@
--- The way in. Each argument is a packed { operation, request }; the reply is a packed list of { ok, answer }.
--- It ends early once much has been read, and the operations left over are sent again.
+-- The way in, and every operation that Python may ask for. Each is safe to repeat, since a reply can be lost.
 
-local function reset()
-  records.reset()
-  events.reset()
-  limits.reset()
-  work.reset()
-end
+local admission = require('engine.admission')
+local budget = require('engine.budget')
+local claims = require('engine.claims')
+local clock = require('engine.clock')
+local lists = require('engine.lists')
+local metrics = require('engine.metrics')
+local server = require('engine.server')
+local sweep = require('engine.sweep')
+local transaction = require('engine.transaction')
+local work = require('engine.work')
+local workers = require('engine.workers')
+local celery_tasks = require('calls.celery_tasks')
+local declined = require('calls.declined')
+local running = require('calls.running')
+local settling = require('calls.settling')
+local deliveries = require('deliveries.deliveries')
+local secret_owner = require('deliveries.secret_owner')
+local accepting = require('turns.accepting')
+local attempts = require('turns.attempts')
+local deleting = require('turns.deleting')
+local turn_lifecycle = require('turns.lifecycle')
+local reading = require('turns.reading')
+local retry = require('turns.retry')
+local segments = require('turns.segments')
+local steps = require('turns.steps')
+local batch_lifecycle = require('batches.lifecycle')
+local results = require('batches.results')
+local uploads = require('batches.uploads')
+local batch_views = require('batches.views')
 
--- Runs one change by itself, so that a fault in it does not stop the ones beside it.
-function sweep.attempt(change, subject)
-  local ok, answer = pcall(change, subject)
-  if ok then
-    records.flush()
-    events.flush()
-    return true, answer
-  end
-  reset()
-  answer = type(answer) == 'table' and answer.err or tostring(answer)
-  metrics.count('store_faults')
-  redis.log(redis.LOG_WARNING, 'offpath: ' .. answer)
-  return false, answer
-end
+require('turns.call_owner')
+require('batches.call_owner')
 
--- Every process starts here. Returns the secret that they all share.
-function ops.open(request)
-  local format = tonumber(redis.call('HGET', key.meta, 'format'))
-  if format and format > FORMAT then
-    return refuse('newer_format', format)
-  end
-  redis.call('HSET', key.meta, 'format', FORMAT)
-  redis.call('HSETNX', key.meta, 'secret', request.secret)
-  limits.configure(request.rules)
-  return redis.call('HGET', key.meta, 'secret')
-end
+local operations = {
+  open = server.open,
+  examine_server = server.examine,
+  metrics = server.figures,
+  memory = admission.report_memory,
+  grant_requests = admission.grant_requests,
+  list = lists.list,
 
-local function run(_, arguments)
-  local time = redis.call('TIME')
-  now = time[1] * 1000 + math.floor(time[2] / 1000)
-  reset()
-  bytes_read = 0
+  heartbeat = workers.heartbeat,
+  live_workers = workers.live,
+  claim = claims.claim,
+  finish = work.finish,
+  finish_and_claim = claims.finish_and_claim,
+  revoke = work.revoke,
+  sweep = sweep.run,
+  retire = sweep.retire,
+
+  call = settling.read,
+  approve = settling.approve,
+  deny = settling.deny,
+  give_result = settling.give_result,
+  progress = running.progress,
+  mark_not_idempotent = running.mark_not_idempotent,
+  count_tool_fault = running.count_tool_fault,
+  offer_tools = declined.offer_tools,
+  watch_task = celery_tasks.watch,
+  poll_tasks = celery_tasks.poll,
+  end_task = celery_tasks.finish,
+
+  accept = accepting.accept_turn,
+  append_messages = accepting.append_messages,
+  turn = reading.turn,
+  events = reading.events,
+  conversation = reading.conversation,
+  cancel_turn = turn_lifecycle.cancel_by_request,
+  retry_turn = retry.retry_turn,
+  delete_conversation = deleting.delete_conversation,
+  stream_text = steps.stream_text,
+  older_history = steps.older_history,
+  turn_of_call = segments.turn_of_call,
+  segment = segments.read,
+  begin_segment = segments.begin,
+  report_attempts = attempts.report,
+  take_over_attempt = attempts.take_over,
+
+  earlier_batch = uploads.earlier_batch,
+  add_rows = uploads.add_rows,
+  discard_upload = uploads.discard,
+  accept_batch = uploads.accept_batch,
+  batch = batch_views.read,
+  batch_rows = results.page,
+  batch_call = results.by_call_id,
+  control_batch = batch_lifecycle.control,
+  reconcile_batch = batch_lifecycle.reconcile_by_request,
+
+  deliveries_of = deliveries.list_of_subject,
+  retry_delivery = deliveries.retry,
+  settle_secret_owner = secret_owner.settle,
+}
+
+-- Each argument is a packed { operation, request }, and the reply is a packed list of { ok, answer }. It ends early
+-- once much has been read, and Python sends the operations left over again.
+return function(_, arguments)
+  clock.read()
+  budget.reset()
+  transaction.reset()
   local answers = {}
   for position, packed in ipairs(arguments) do
-    local operation = cmsgpack.unpack(packed)
-    local ok, answer = sweep.attempt(ops[operation[1]], operation[2])
+    local name, request = unpack(cmsgpack.unpack(packed))
+    local ok, answer = transaction.run(operations[name], request)
     answers[position] = { ok, answer or false }
-    if bytes_read > MOST_BYTES_READ then
+    if budget.is_spent() then
       break
     end
   end
-  metrics.flush()
-  reset()
+  transaction.run(metrics.write)
+  transaction.reset()
   return cmsgpack.pack(answers)
 end
-
-entry_point = run

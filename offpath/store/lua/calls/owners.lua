@@ -1,0 +1,61 @@
+-- A call belongs to an owner: the record that asked for it, and that goes on when it ends. Calls know their owners only
+-- through this interface. For a new kind of owner, add its field to CALL in schema.lua, define it here from a module of
+-- its own, and load that in main.lua. turns/call_owner.lua and batches/call_owner.lua are the two that exist.
+--
+--   changed(owner, call, previous_status, error)  The call's status has changed. `error` is that of a failed attempt.
+--   describe(owner, payload)                      Adds the owner's ids to what the worker is told of the call.
+--   shows_model?                                  A model reads the results, so they need a `model_view`.
+--   progressed(owner, call)?                      The tool has reported progress.
+--   announce(owner, event)?                       A call now `needs_input`, or has been approved and makes `progress`.
+--   holds_back(owner, call)?                      Whether the call must wait. If so, the owner starts it later.
+--   result_to_keep(owner, outcome)?               The result to store, if not always the whole one.
+--
+-- An owner has the blob `context` and the field `context_bytes`. It makes its calls with `calls.create`.
+
+local records = require('engine.records')
+
+local owners = {}
+
+local interfaces = {}
+
+local function nothing() end
+
+local DEFAULTS = {
+  shows_model = false,
+  progressed = nothing,
+  announce = nothing,
+  holds_back = nothing,
+  result_to_keep = function(_, outcome) return outcome.result end,
+}
+
+-- `kind` is the owner's kind of record, and the field in which a call holds its id.
+function owners.define(kind, interface)
+  interfaces[kind] = setmetatable(interface, { __index = DEFAULTS })
+end
+
+-- Returns the owner's interface and its record.
+function owners.of(call)
+  for kind, interface in pairs(interfaces) do
+    if call[kind] then
+      return interface, records.load(call[kind])
+    end
+  end
+  error('a call has no owner')
+end
+
+-- Calls one function of the interface, with the owner's record before the other arguments.
+function owners.tell(call, name, ...)
+  local interface, owner = owners.of(call)
+  return interface[name](owner, ...)
+end
+
+-- The `vars` in the context come with each piece of the owner's work. They never change.
+function owners.context_bytes(owner)
+  if not owner.context_bytes then
+    owner.context_bytes = records.size(owner, 'context')
+    records.save(owner)
+  end
+  return owner.context_bytes
+end
+
+return owners

@@ -1,0 +1,186 @@
+-- Turns as a kind of work: each piece is one request to the model.
+
+local schema = require('schema')
+local backoff = require('engine.backoff')
+local clock = require('engine.clock')
+local json = require('engine.json')
+local kinds = require('engine.kinds')
+local limits = require('engine.limits')
+local metrics = require('engine.metrics')
+local records = require('engine.records')
+local tickets = require('engine.tickets')
+local work = require('engine.work')
+local calls = require('calls.calls')
+local owners = require('calls.owners')
+local deliveries = require('deliveries.deliveries')
+local conversations = require('turns.conversations')
+local deadline = require('turns.deadline')
+local events = require('turns.events')
+local history = require('turns.history')
+local lifecycle = require('turns.lifecycle')
+local status = require('turns.status')
+local turns = require('turns.turns')
+
+local steps = {}
+
+local MAX_LOSSES = 8
+local TRIM_TO = 0.75 -- Cutting deeper than needed keeps the prompt's start the same for a while, which providers cache.
+
+local step_work = { task = 'offpath.step', retries_in_background = true }
+
+kinds.define('turn', {
+  work = step_work,
+  render = turns.render,
+  cancel = lifecycle.cancel,
+  count_deliveries = function(turn, change) conversations.count_open(conversations.of(turn), change) end,
+})
+
+function step_work.identify(turn)
+  return turn.id .. '.' .. turn.step, 'step'
+end
+
+-- The options hold the system prompt and the client's tools.
+function step_work.size(turn)
+  return history.window_bytes(conversations.of(turn), turn) + records.size(turn, 'options') + owners.context_bytes(turn)
+end
+
+function step_work.slowed(turn, state)
+  deadline.wait_for_model(turn, state.code, state.retry_time)
+  status.set_reason(turn, turn.reason or state.code)
+end
+
+function step_work.claimed(turn, request)
+  local conversation = conversations.of(turn)
+  turn.attempts = turn.attempts + 1
+  deadline.resume_working_time(turn)
+  deadline.run_clock(turn, true)
+  if turn.retried == 0 then -- A step that has failed keeps its reason, or its status would change at every attempt.
+    status.set_reason(turn, nil)
+  end
+  events.add(turn, 'step', turn.step, turn.attempts)
+  if conversation.weight > request.history_bytes then
+    history.trim(conversation, request.history_bytes * TRIM_TO, turn.begins)
+  end
+end
+
+-- StepClaim in store/steps.py.
+function step_work.payload(turn)
+  local conversation = conversations.of(turn)
+  local options, context, failures = records.get(turn, 'options', 'context', 'failures')
+  return {
+    conversation = turn.conversation, step = turn.step, calls = turn.calls, call_id_prefix = calls.id_prefix(turn),
+    retried = turn.retried, outages = turn.outages or 0, options = options, context = context,
+    failures = turns.parse_failures(failures),
+    history = history.range(conversation, conversation.window), window = conversation.window,
+  }
+end
+
+-- By the status of a StepOutcome.
+local outcomes = {}
+
+function outcomes.answered(turn, outcome)
+  history.append(conversations.of(turn), outcome.entry)
+  records.put(turn, 'answer', outcome.answer)
+  turn.cut_off = outcome.cut_off
+  lifecycle.finish(turn, outcome.error and 'failed' or 'completed', outcome.error)
+end
+
+function outcomes.requested(turn, outcome)
+  deadline.end_wait(turn)
+  history.append(conversations.of(turn), outcome.entry)
+  turn.phase, turn.first_call, turn.status_call, turn.text_chunks = 'planning', turn.calls + 1, turn.calls + 1, nil
+  for _, plan in ipairs(outcome.calls) do
+    turn.calls = turn.calls + 1
+    plan.id, plan.tenant, plan.turn = turns.call_id(turn, turn.calls), turn.tenant, turn.id
+    plan.number, plan.step = turn.calls, turn.step
+    plan.tokens = plan.client and { turn.input_tokens, turn.output_tokens }
+    calls.create(plan)
+  end
+  turn.phase = 'calls'
+  lifecycle.join_calls(turn)
+  if turn.open > turn.waiting then
+    deliveries.announce(turn, 'turn.progress')
+  end
+  if turn.asking > 0 then
+    deliveries.announce(turn, 'turn.needs_input')
+  end
+end
+
+-- Returns whether there is time for another attempt.
+local function wait_out(turn, outage, error)
+  backoff.failed(turn.limit, outage, turn.claimed, turn.outages)
+  turn.outages = (turn.outages or 0) + 1
+  turn.time_left = turn.time_left + (clock.now - turn.claimed) -- The attempt was part of the wait.
+  deadline.wait_for_model(turn, outage.code, outage.retry_time)
+  records.put(turn, 'last_error', error)
+  turn.lane = schema.BACKGROUND -- The fault may lie in its own request, so untried steps mostly go first.
+  return clock.now + outage.retry_after < turn.wait.gives_up
+end
+
+function outcomes.retry(turn, outcome)
+  turn.retried = turn.retried + 1
+  turns.reset_text(turn)
+  if outcome.outage and not wait_out(turn, outcome.outage, outcome.error) then
+    return lifecycle.finish(turn, 'failed', outcome.error)
+  end
+  status.set_reason(turn, outcome.reason, outcome.reason and outcome.error)
+  work.start_later(turn, outcome.delay)
+end
+
+-- Whatever the provider refused leaves the history, or it would refuse every later turn too.
+function outcomes.failed(turn, outcome)
+  local conversation = conversations.of(turn)
+  turns.reset_text(turn)
+  if outcome.too_long and history.trim(conversation, conversation.weight / 2, turn.begins) then
+    return work.start(turn)
+  elseif outcome.input_at_fault and turn.step == 1 then
+    history.remove_refused(conversation, turn.begins)
+  elseif outcome.results_at_fault and turn.step > 1 then
+    history.truncate(conversation, conversation.length - 1)
+    history.append(conversation, turns.results_entry(turn, true))
+  end
+  lifecycle.finish(turn, 'failed', outcome.error)
+end
+
+function step_work.finished(turn, outcome)
+  if outcome.unsent then
+    turn.attempts = turn.attempts - 1
+    return work.start(turn)
+  end
+  local input_tokens, output_tokens = outcome.usage[1], outcome.usage[2]
+  turn.input_tokens, turn.output_tokens = turn.input_tokens + input_tokens, turn.output_tokens + output_tokens
+  metrics.count('tokens|input', input_tokens)
+  metrics.count('tokens|output', output_tokens)
+  metrics.observe('step|' .. outcome.status, clock.now - turn.claimed)
+  -- Any reply but an outage shows that the model is there, even a permanent refusal.
+  if not outcome.reason and backoff.succeeded(turn.limit) then
+    limits.admit_waiting(turn.limit)
+  end
+  outcomes[outcome.status](turn, outcome)
+end
+
+function step_work.lost(turn)
+  turn.losses = turn.losses + 1
+  turns.reset_text(turn)
+  if turn.losses < MAX_LOSSES then
+    work.start(turn)
+  else
+    lifecycle.finish(turn, 'failed', json.error('worker_lost', 'Workers kept failing while they ran this step.'))
+  end
+end
+
+function steps.stream_text(request)
+  local turn = tickets.running(request.ticket)
+  if turn and request.number > (turn.text_chunks or 0) then
+    turn.text_chunks = request.number
+    status.set_reason(turn, nil)
+    events.add(turn, 'text', turn.step, request.text)
+  end
+end
+
+function steps.older_history(request)
+  local conversation = conversations.find(request.tenant, request.conversation)
+  return conversation and history.before(conversation, request.before) or {}
+end
+
+return steps

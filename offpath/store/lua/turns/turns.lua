@@ -1,0 +1,74 @@
+-- A turn's record, and its calls. lifecycle.lua moves it from phase to phase.
+
+local json = require('engine.json')
+local records = require('engine.records')
+local calls = require('calls.calls')
+local call_views = require('calls.views')
+local events = require('turns.events')
+local history = require('turns.history')
+
+local turns = {}
+
+function turns.call_id(turn, number)
+  return calls.id_prefix(turn) .. number
+end
+
+function turns.call(turn, number)
+  return records.load(turns.call_id(turn, number))
+end
+
+-- Whether all that it waits for is people, clients or deferred results.
+function turns.only_waits(turn)
+  return turn.phase == 'calls' and turn.open > 0 and turn.open == turn.waiting
+end
+
+-- `view` is that of calls/views.lua.
+function turns.render(turn, view)
+  local message, answer, error, metadata = records.get(turn, 'message', 'answer', 'error', 'metadata')
+  local rendered_calls = {}
+  for number = 1, turn.calls do
+    rendered_calls[number] = call_views.render(turns.call(turn, number), view)
+  end
+  return '{"id":"' .. turn.id .. '","object":"turn","conversation_id":' .. json.text(turn.conversation)
+    .. ',"sequence":' .. turn.sequence .. ',"version":' .. turn.version .. ',"status":"' .. turn.status
+    .. '","status_text":' .. json.text(turn.status_text) .. ',"message":' .. message
+    .. ',"attachments":[' .. (turn.attachments or '') .. '],"calls":[' .. table.concat(rendered_calls, ',')
+    .. '],"answer":' .. (answer or 'null') .. ',"error":' .. (error or 'null')
+    .. ',"usage":{"input_tokens":' .. turn.input_tokens .. ',"output_tokens":' .. turn.output_tokens
+    .. ',"total_tokens":' .. (turn.input_tokens + turn.output_tokens) .. '},"metadata":' .. (metadata or '{}')
+    .. ',"created_at":' .. json.time(turn.created) .. ',"ended_at":' .. json.time(turn.ended) .. '}'
+end
+
+-- The history entry that answers the current step's calls. With `withheld`, it holds none of their results.
+function turns.results_entry(turn, withheld)
+  local results = {}
+  for number = turn.first_call, turn.calls do
+    results[#results + 1] = withheld and history.WITHHELD_RESULT or call_views.for_model(turns.call(turn, number))
+  end
+  return history.results(results)
+end
+
+-- Withdraws the text that a failed attempt has streamed.
+function turns.reset_text(turn)
+  if turn.text_chunks then
+    events.add(turn, 'text_reset', turn.step)
+    turn.text_chunks = nil
+  end
+end
+
+-- For the checks on calls that the model requests again.
+function turns.note_failure(turn, call, status)
+  local failure = call.signature .. ':' .. status .. ':' .. call.step .. ' '
+  records.put(turn, 'failures', (records.get(turn, 'failures') or '') .. failure)
+end
+
+-- Each a FailedCall of store/steps.py.
+function turns.parse_failures(blob)
+  local failures = {}
+  for signature, status, step in (blob or ''):gmatch('([^: ]*):(%a+):(%d+)') do
+    failures[#failures + 1] = { signature = signature, status = status, step = tonumber(step) }
+  end
+  return failures
+end
+
+return turns

@@ -1,0 +1,17 @@
+"""A page of a list."""
+
+from typing import Any, NamedTuple
+
+
+class Item(NamedTuple):
+    id: str | None  # A message that was appended to a conversation has none.
+    json: str
+
+
+class Page(NamedTuple):
+    items: list[Item]
+    next: str | int | None  # Where to go on, if there is more.
+
+
+def read_page(answer: dict[str, Any]) -> Page:
+    return Page([Item(item_id or None, json) for item_id, json in answer["items"]], answer["next"] or None)
