@@ -7,13 +7,13 @@ from urllib.parse import parse_qs
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from offpath.rates import parse_rate
+from offpath.formats.units import parse_rate
+from offpath.net.ports import is_loopback
 from offpath.settings import KEYLESS_TENANT
-from offpath.stack.ports import is_loopback
 from offpath.store import StoreUnavailable
 
-from .allowance import Allowance
 from .problems import Problem, as_problem
+from .rate_limit import Allowance
 from .responses.errors import sdk_error
 from .services import Caller, Services
 

@@ -9,10 +9,10 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .access import Access, error_response
+from .http.queries import refuse_ignored_parameters
 from .problems import EXPECTED, as_problem
-from .queries import refuse_ignored_parameters
-from .records import ProblemDocument
 from .routes import batches, calls, console, conversations, deliveries, health, responses, tools, turns
+from .schemas.records import ProblemDocument
 from .services import Services
 
 _PROBLEM = {

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from offpath import history
+from offpath.formats import history
 from offpath.settings import Settings
 
 from .problems import invalid
-from .requests import Content, MediaPart, TextPart
+from .schemas.requests import Content, MediaPart, TextPart
 
 MEDIA_BYTES_PER_WEIGHT = 40  # A model counts a picture as far less than its size.
 

@@ -10,22 +10,22 @@ import uvloop
 from offpath import routing
 from offpath.errors import SetupError
 from offpath.links import Links
-from offpath.logs import log_loop_error, set_up_logging
-from offpath.process import prepare_to_serve
+from offpath.net.ports import free_port, is_loopback
+from offpath.runtime.logs import log_loop_error, set_up_logging
+from offpath.runtime.process import prepare_to_serve
+from offpath.runtime.tracing import open_tracer
 from offpath.settings import Settings
-from offpath.stack.ports import free_port, is_loopback
 from offpath.store import Store, StoreUnavailable
 from offpath.store.attempts import Attempts
 from offpath.store.channel import StoreFault
 from offpath.store.secret_owner import settle_secret_owner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox, load_toolbox
-from offpath.tracing import open_tracer
 from offpath.webhooks.guard import AddressGuard
 
 from .app import create_app
-from .backlog import Backlog
-from .connections import HttpProtocol
+from .http.backlog import Backlog
+from .http.connections import HttpProtocol
 from .responses.retries import Retries
 from .services import Services
 

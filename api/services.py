@@ -6,12 +6,12 @@ from typing import NamedTuple
 from starlette.requests import HTTPConnection
 
 from offpath.links import Links
+from offpath.runtime.tracing import Tracer
 from offpath.settings import Settings
 from offpath.store import Store
 from offpath.store.secret_owner import SecretOwner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox
-from offpath.tracing import Tracer
 from offpath.webhooks.guard import AddressGuard
 
 from .responses.retries import Retries

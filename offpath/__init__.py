@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from offpath.toolkit.context import Context
-    from offpath.toolkit.grounding import Grounded
-    from offpath.toolkit.marks import around_call, before_call, lifespan, tool
-    from offpath.toolkit.signals import Defer, Retry, ToolError
+    from offpath.toolkit.decorators import around_call, before_call, lifespan, tool
+    from offpath.toolkit.exceptions import Defer, Retry, ToolError
+    from offpath.toolkit.grounding.grounded import Grounded
 
 __all__ = ["Context", "Defer", "Grounded", "Retry", "ToolError", "around_call", "before_call", "lifespan", "tool"]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from offpath.rates import Rate, parse_rate
+from offpath.formats.units import Rate, parse_rate
 from offpath.settings import Settings
 from offpath.store.store import Rule
 from offpath.toolkit import Tool, Toolbox

@@ -16,9 +16,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from offpath.durations import Seconds
 from offpath.errors import SetupError
-from offpath.rates import parse_rate
+from offpath.formats.units import Seconds, parse_rate
 
 KEYLESS_TENANT = "default"
 DAY = 86400

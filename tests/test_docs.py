@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from offpath.net.ports import free_port
 from offpath.settings import Settings
-from offpath.stack.ports import free_port
 from offpath.testing import Ask, Say
 from tests.harness import wait_until
 

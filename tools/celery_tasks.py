@@ -14,9 +14,17 @@ from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from offpath.toolkit import Context, Outcome, Retry, ToolError
-from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.definitions.functions import FunctionTool
 from offpath.toolkit.options import Options
-from offpath.toolkit.outcome import Ended, class_and_message, failure, internal_failure, log, returned, unanswered
+from offpath.toolkit.results.outcome import (
+    Ended,
+    class_and_message,
+    failure,
+    internal_failure,
+    log,
+    returned,
+    unanswered,
+)
 from offpath.toolkit.text import message_of
 
 _CUT_SHORT = (exceptions.WorkerLostError, exceptions.TimeLimitExceeded, exceptions.TaskRevokedError)

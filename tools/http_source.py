@@ -13,14 +13,14 @@ from pydantic import Field, field_validator
 
 from offpath import jsontext
 from offpath.models.names import wire_names
+from offpath.net.retry_after import parse_retry_after
+from offpath.net.urls import as_given
 from offpath.settings import Settings
 from offpath.toolkit import Context, Defer, Retry, Toolbox, ToolError
+from offpath.toolkit.definitions.schema_tools import SchemaTool
 from offpath.toolkit.names import SERVER_NAME
 from offpath.toolkit.options import Options, checked
-from offpath.toolkit.outcome import Ended, failure, internal_failure, too_large, unanswered
-from offpath.toolkit.outside import SchemaTool
-from offpath.urls import as_given
-from offpath.webhooks.sender import parse_retry_after
+from offpath.toolkit.results.outcome import Ended, failure, internal_failure, too_large, unanswered
 from offpath.webhooks.signing import signed_headers
 
 from .source_file import Address, Expanded, Headers, blaming, read_entries

@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from offpath.toolkit.outcome import sole_cause
+from offpath.toolkit.results.outcome import sole_cause
 from offpath.toolkit.text import message_of, one_line
 
 from .source_file import Address, Expanded, Headers

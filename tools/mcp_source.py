@@ -14,9 +14,9 @@ from offpath.errors import SetupError
 from offpath.models.names import wire_names
 from offpath.settings import Settings
 from offpath.toolkit import Context, Retry, Toolbox, ToolError
+from offpath.toolkit.definitions.schema_tools import SchemaTool
 from offpath.toolkit.options import Options, checked
-from offpath.toolkit.outcome import Ended, log, unanswered
-from offpath.toolkit.outside import SchemaTool
+from offpath.toolkit.results.outcome import Ended, log, unanswered
 
 from .mcp_connection import Route, Server, Unreachable
 from .source_file import blaming, read_entries

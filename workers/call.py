@@ -8,8 +8,8 @@ from offpath.routing import call_queue
 from offpath.store.calls import CallClaim, CallOutcome
 from offpath.store.work import milliseconds
 from offpath.toolkit import Outcome, Rejected, Tool
-from offpath.toolkit.checks import Decision
-from offpath.toolkit.outcome import failure
+from offpath.toolkit.arguments.checks import Decision
+from offpath.toolkit.results.outcome import failure
 
 from .backoff import retry_delay
 from .endings import ending_of, timed_out

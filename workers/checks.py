@@ -3,7 +3,7 @@
 from typing import Any
 
 from offpath.toolkit import ClientTool, Context, Rejected, Tool
-from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request
+from offpath.toolkit.arguments.checks import Decision, Inspection, decide, inspect_request
 from offpath.toolkit.toolbox import CHECK_FAILED
 
 from .job import Worker

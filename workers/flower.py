@@ -15,8 +15,8 @@ from tornado.ioloop import IOLoop, PeriodicCallback
 from tornado.web import OutputTransform, RequestHandler
 
 from offpath.errors import SetupError
+from offpath.net.ports import free_port, is_loopback
 from offpath.settings import Settings
-from offpath.stack.ports import free_port, is_loopback
 
 from .celery_parts.app import make_app
 from .celery_parts.flower_parts import PAGES, EventReader

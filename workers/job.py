@@ -9,13 +9,13 @@ from typing import Any, Generic, TypeVar
 from offpath import jsontext
 from offpath.links import Links
 from offpath.models.base import Model
+from offpath.runtime.tracing import Tracer
 from offpath.settings import Settings
 from offpath.store import Store
 from offpath.store.calls import Calls
 from offpath.store.claims import Claim
 from offpath.store.work import Outcome
 from offpath.toolkit import Toolbox
-from offpath.tracing import Tracer
 from offpath.webhooks.sender import Sender
 
 from .processes.supervisor import Supervisor

@@ -15,15 +15,15 @@ import uvloop
 from offpath import routing
 from offpath.errors import SetupError
 from offpath.links import Links
-from offpath.logs import log_loop_error, set_up_logging
 from offpath.models import check_model, open_model
-from offpath.process import prepare_to_serve
+from offpath.runtime.logs import log_loop_error, set_up_logging
+from offpath.runtime.process import prepare_to_serve
+from offpath.runtime.tracing import open_tracer
 from offpath.settings import Settings
 from offpath.store import Store
 from offpath.store.calls import Calls
 from offpath.store.channel import StoreFault
 from offpath.toolkit import Toolbox, load_toolbox
-from offpath.tracing import open_tracer
 from offpath.webhooks.guard import AddressGuard
 from offpath.webhooks.sender import Sender
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from offpath import jsontext
-from offpath.history import RequestedCall
+from offpath.formats.history import RequestedCall
 from offpath.ids import fingerprint
 from offpath.models.names import aliases_of
 from offpath.routing import call_queue
@@ -14,13 +14,13 @@ from offpath.store.calls import CallPlan
 from offpath.store.steps import StepClaim
 from offpath.store.work import milliseconds
 from offpath.toolkit import ClientTool, Rejected, Tool, ungrounded, ungrounded_error
-from offpath.toolkit.checks import Decision
+from offpath.toolkit.arguments.checks import Decision
 from offpath.toolkit.names import MAX_NAME_CHARS, intended_name
 
 from .checks import RequestChecks
 from .job import Worker, error_json
-from .offer import read_offer
 from .processes.messages import CallFacts
+from .turn_options import read_offer
 
 MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
 _MOST_NAMES_LISTED = 20

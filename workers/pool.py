@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from offpath.logs import log_ids
+from offpath.runtime.logs import log_ids
 from offpath.store.channel import StoreFault
 from offpath.store.claims import Claim, Claims
 from offpath.store.lists import QueueReader

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from offpath.runtime.tracing import Tracer
 from offpath.store.blobs import read_context, read_target
 from offpath.store.work import Outcome, failure_code
-from offpath.tracing import Tracer
 
 from .job import Handler, Job, Worker
 

@@ -8,7 +8,7 @@ from offpath.models.base import ModelError, Prompt, Reply
 from offpath.store.blobs import read_options
 from offpath.store.steps import StepClaim, StepOutcome
 from offpath.store.work import Work
-from offpath.toolkit.outside import QUICK_SCHEMA_BYTES
+from offpath.toolkit.definitions.schema_tools import QUICK_SCHEMA_BYTES
 
 from .job import Job, Worker, error_json
 from .open_requests import OpenRequests

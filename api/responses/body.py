@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from ..bodies import validated
+from ..http.bodies import validated
 from ..problems import invalid
-from ..requests import MAX_APPENDED_MESSAGES, MAX_CLIENT_TOOLS, MAX_PARTS, Body, ConversationId, SmallObject
+from ..schemas.requests import MAX_APPENDED_MESSAGES, MAX_CLIENT_TOOLS, MAX_PARTS, Body, ConversationId, SmallObject
 
 # Values that ask for what Offpath does anyway.
 _AS_IT_IS: dict[str, list[object]] = {

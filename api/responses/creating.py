@@ -7,20 +7,20 @@ from typing import Any
 from fastapi import Request
 
 from offpath import jsontext
+from offpath.formats.responses import client_calls, response_id
 from offpath.ids import fingerprint
-from offpath.responses import client_calls, response_id
 from offpath.settings import Settings
 from offpath.store import Refused
 from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
 
-from ..accepting import Framing, accept_turn, turn_options
 from ..problems import Problem, invalid
-from ..requests import ClientToolSpec, TurnRequest
+from ..schemas.requests import ClientToolSpec, TurnRequest
 from ..services import caller_of, services_of
+from ..turns.accepting import Framing, accept_turn, turn_options
 from .body import FunctionCall, FunctionCallOutput, InputMessage, ResponseRequest
 from .errors import faults_in_our_names
-from .legs import Json, Label, Leg, find_leg, read_leg
+from .segments import Json, Label, Leg, find_leg, read_leg
 from .transcript import is_system, missing_output, output_outcome, read_transcript, stray_output, system_texts
 
 _ECHOED = {"instructions", "previous_response_id", "tools", "tool_choice", "metadata", "background"}

@@ -8,11 +8,11 @@ from offpath import jsontext
 from offpath.store import StoreUnavailable
 from offpath.store.turns import Event
 
-from ..following import follow_events
 from ..problems import Problem, as_problem
 from ..services import caller_of, services_of
+from ..turns.following import follow_events
 from .errors import error_object
-from .legs import Leg, read_leg
+from .segments import Leg, read_leg
 from .stream import Stream
 
 

@@ -18,8 +18,8 @@ from offpath.ids import fingerprint
 from offpath.store import StoreUnavailable
 from offpath.store.attempts import Attempts, Ending, Outcome, StoredAttempt
 
-from ..backlog import sent_whole
-from ..connections import call_on_hang_up
+from ..http.backlog import sent_whole
+from ..http.connections import call_on_hang_up
 from ..problems import Problem
 
 REPORT_SECONDS = 0.5

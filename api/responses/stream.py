@@ -7,7 +7,7 @@ is closed as `incomplete` and left out of the final response. No output index is
 from offpath import jsontext
 from offpath.store.turns import Event
 
-from .legs import Json, Leg, message, text_part
+from .segments import Json, Leg, message, text_part
 
 # OpenAI has no event for a cancelled response, and the npm package refuses one that it does not know.
 _ENDINGS = {"completed": "completed", "failed": "failed", "incomplete": "incomplete", "cancelled": "incomplete"}

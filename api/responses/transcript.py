@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeGuard
 from pydantic import ValidationError
 
 from offpath import jsontext
-from offpath.history import Entry, ModelEntry, RequestedCall, ResultsEntry
+from offpath.formats.history import Entry, ModelEntry, RequestedCall, ResultsEntry
 from offpath.settings import Settings
 from offpath.store.calls import CallOutcome
 
 from ..messages import stored_message
 from ..problems import Problem, invalid
-from ..requests import CallResult, MediaPart, TextPart
-from ..settling import outcome_of
+from ..schemas.requests import CallResult, MediaPart, TextPart
+from ..turns.settling import outcome_of
 from .body import FunctionCall, FunctionCallOutput, Image, InputMessage, Item, Part, Text
 
 _DATA_URL = re.compile(r"data:([^;,]{1,100})(?:;[^;,]{1,100}){0,5};base64,")

@@ -13,8 +13,8 @@ from offpath.batches.table_rows import Layout
 from offpath.store import Refused
 from offpath.store.batches import Action, Batches
 
-from ..batch_accepting import accept_batch
-from ..batch_records import (
+from ..batches.accepting import accept_batch
+from ..batches.records import (
     Batch,
     BatchCheck,
     BatchDocument,
@@ -24,10 +24,10 @@ from ..batch_records import (
     ResumeRequest,
     RetryRequest,
 )
-from ..bodies import body_schema, json_response, page_response, read_body
+from ..http.bodies import body_schema, json_response, page_response, read_body
 from ..problems import Problem, invalid
-from ..records import CallStatus
-from ..requests import Before, Limit
+from ..schemas.records import CallStatus
+from ..schemas.requests import Before, Limit
 from ..services import caller_of, services_of
 from .turns import IDEMPOTENCY_KEY, STREAM_HEADERS, Position
 

@@ -10,16 +10,16 @@ from offpath.store import Refused
 from offpath.store.batches import Batches
 from offpath.store.turns import Decision
 from offpath.toolkit import Rejected, Tool
-from offpath.toolkit.checks import inspect_request
+from offpath.toolkit.arguments.checks import inspect_request
 from offpath.toolkit.toolbox import check_threads
 
-from ..bodies import body_schema, json_response, read_body
+from ..http.bodies import body_schema, json_response, read_body
 from ..problems import invalid
-from ..records import Call
-from ..requests import Approval, CallResult, DecisionRequest
+from ..schemas.records import Call
+from ..schemas.requests import Approval, CallResult, DecisionRequest
 from ..services import caller_of, services_of
-from ..settling import address_of, give_result
-from ..views import by_link, call_view
+from ..turns.settling import address_of, give_result
+from ..turns.views import by_link, call_view
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 

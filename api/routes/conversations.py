@@ -9,13 +9,13 @@ from offpath import jsontext
 from offpath.ids import fingerprint
 from offpath.store.turns import Message, new_entry
 
-from ..bodies import body_schema, page_response, read_body
+from ..http.bodies import body_schema, page_response, read_body
 from ..messages import stored_message
-from ..records import Conversation
-from ..requests import ConversationId, ImportedMessage, ImportedMessages, Limit
+from ..schemas.records import Conversation
+from ..schemas.requests import ConversationId, ImportedMessage, ImportedMessages, Limit
 from ..services import caller_of, services_of
 from ..targets import idempotency_key
-from ..views import item_view
+from ..turns.views import item_view
 from .turns import IDEMPOTENCY_KEY
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])

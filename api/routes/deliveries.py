@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from offpath.webhooks.signing import secrets_for
 
-from ..bodies import json_response, page_response
-from ..records import Delivery, DeliveryPage, DeliveryStatus
-from ..requests import Before, Limit
+from ..http.bodies import json_response, page_response
+from ..schemas.records import Delivery, DeliveryPage, DeliveryStatus
+from ..schemas.requests import Before, Limit
 from ..services import caller_of, services_of
 
 router = APIRouter(prefix="/v1", tags=["webhooks"])

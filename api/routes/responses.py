@@ -7,13 +7,13 @@ from fastapi.responses import StreamingResponse
 
 from offpath import jsontext
 
-from ..bodies import body_schema, json_response, read_json
+from ..http.bodies import body_schema, json_response, read_json
 from ..problems import Problem, invalid
 from ..responses.body import ResponseRequest, checked
 from ..responses.creating import create
 from ..responses.errors import SdkRoute
 from ..responses.following import ended, frames
-from ..responses.legs import Leg, read_leg
+from ..responses.segments import Leg, read_leg
 from ..services import caller_of, services_of
 from .turns import IDEMPOTENCY_KEY, STREAM_HEADERS
 

@@ -6,14 +6,14 @@ from typing import Annotated, get_args
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from ..accepting import accept_turn, retry_turn
-from ..bodies import body_schema, json_response, page_response, read_body
-from ..following import follow_events, wait_for_turn
-from ..records import Turn, TurnPage
-from ..requests import Before, Limit, TurnRequest, TurnStatus
+from ..http.bodies import body_schema, json_response, page_response, read_body
+from ..schemas.records import Turn, TurnPage
+from ..schemas.requests import Before, Limit, TurnRequest, TurnStatus
 from ..services import caller_of, services_of
 from ..targets import MAX_IDEMPOTENCY_KEY_CHARS
-from ..views import by_link, event_view, item_view, turn_view
+from ..turns.accepting import accept_turn, retry_turn
+from ..turns.following import follow_events, wait_for_turn
+from ..turns.views import by_link, event_view, item_view, turn_view
 
 LONGEST_WAIT = 300
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.

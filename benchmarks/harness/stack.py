@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 
 from .errors import BenchmarkError
 from .rig import Rig

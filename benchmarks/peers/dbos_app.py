@@ -10,7 +10,7 @@ from dbos import DBOS
 from fastapi import FastAPI
 
 from benchmarks.turn import TOOLS
-from offpath.history import ModelEntry, RequestedCall
+from offpath.formats.history import ModelEntry, RequestedCall
 from offpath.jsontext import dumps
 from offpath.models import open_model
 from offpath.models.base import Prompt

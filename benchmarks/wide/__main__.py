@@ -9,7 +9,7 @@ from argparse import ArgumentParser
 
 import uvloop
 
-from offpath.process import prepare_to_serve
+from offpath.runtime.process import prepare_to_serve
 
 from ..harness import BenchmarkError
 from .bad_tools import stalls

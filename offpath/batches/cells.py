@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from offpath import jsontext
-from offpath.toolkit.shapes import Shape, kinds_of
+from offpath.toolkit.arguments.allowed_values import Shape, kinds_of
 from offpath.toolkit.text import one_line
 
 from . import postgres

@@ -9,7 +9,7 @@ from offpath.store.batches import Row
 from offpath.store.calls import CallPlan
 from offpath.store.work import milliseconds
 from offpath.toolkit import Context, Rejected, Tool, Toolbox
-from offpath.toolkit.checks import to_approve
+from offpath.toolkit.arguments.checks import to_approve
 from offpath.toolkit.text import one_line
 
 from .rows import MAX_CUSTOM_ID_CHARS, Problem, RawRow

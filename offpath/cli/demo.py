@@ -27,7 +27,7 @@ def demo(
     """Start everything with the example tools, and show the course of one turn."""
     import asyncio
 
-    from offpath.stack.ports import usual_or_free_port
+    from offpath.net.ports import usual_or_free_port
     from offpath.stack.supervisor import Stack
 
     from .demo_turn import run_example_turn, show_what_to_try

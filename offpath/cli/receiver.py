@@ -8,9 +8,9 @@ from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from offpath import jsontext
+from offpath.net.ports import free_port, local_url
 from offpath.settings import MEGABYTE
 from offpath.stack.child import say
-from offpath.stack.ports import free_port, local_url
 
 from .client import Client
 from .options import LOOPBACK

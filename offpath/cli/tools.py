@@ -60,7 +60,7 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
     import asyncio
 
     from offpath.toolkit import Rejected, Runner
-    from offpath.toolkit.outcome import failure
+    from offpath.toolkit.results.outcome import failure
     from offpath.toolkit.toolbox import check_threads
 
     try:

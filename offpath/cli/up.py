@@ -31,7 +31,7 @@ def up(
     """Run Redis, the API, workers and Flower under one parent."""
     import asyncio
 
-    from offpath.stack.ports import usual_or_free_port
+    from offpath.net.ports import usual_or_free_port
     from offpath.stack.supervisor import Stack
 
     settings = settings_with(tools=tools, mcp=mcp)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from offpath.history import ModelEntry
+from offpath.formats.history import ModelEntry
 
 
 @dataclass(frozen=True, eq=False)

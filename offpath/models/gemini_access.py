@@ -14,8 +14,8 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport import mtls
 from google.genai import types
 
-from offpath.models import has_gemini_key, vertex_is_chosen
 from offpath.models.base import ModelError
+from offpath.models.credentials import has_gemini_key, vertex_is_chosen
 from offpath.models.failures import unavailable
 from offpath.settings import Settings
 

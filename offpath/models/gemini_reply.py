@@ -4,10 +4,10 @@ import re
 from itertools import groupby
 from typing import Any
 
-from offpath.history import RequestedCall
+from offpath.formats.history import RequestedCall
 from offpath.models.base import ModelError, Usage
-from offpath.models.draft import Draft, text_of
 from offpath.models.failures import Refusal, error_fields, error_message, status_within
+from offpath.models.reply_builder import Draft, text_of
 
 CREDENTIALS = "GEMINI_API_KEY or GOOGLE_API_KEY, or the Google Cloud credentials for Vertex AI"
 

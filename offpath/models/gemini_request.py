@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from offpath.history import Entry, MediaPart, ModelEntry, Result, TextPart
+from offpath.formats.history import Entry, MediaPart, ModelEntry, Result, TextPart
 from offpath.jsontext import dumps, loads
 from offpath.models.base import Declaration, Prompt
 from offpath.models.names import Aliases, aliases_of, name_in_history

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from offpath.history import RequestedCall
+from offpath.formats.history import RequestedCall
 from offpath.jsontext import dumps, loads_bounded
 from offpath.models.base import ModelError, Usage
-from offpath.models.draft import Draft, text_of
 from offpath.models.failures import Refusal, error_fields, error_message, status_within
+from offpath.models.reply_builder import Draft, text_of
 
 _FINISH_REASONS = {
     **dict.fromkeys(("tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),

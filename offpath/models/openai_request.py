@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from offpath.history import Entry, ModelEntry
+from offpath.formats.history import Entry, ModelEntry
 from offpath.jsontext import dumps, loads
 from offpath.models.base import Declaration, Prompt
 from offpath.models.names import Aliases, aliases_of, name_in_history

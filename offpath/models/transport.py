@@ -12,9 +12,9 @@ from yarl import URL
 
 from offpath.jsontext import loads_bounded
 from offpath.models.base import ModelError
-from offpath.models.draft import Draft
 from offpath.models.failures import unavailable, unusable
-from offpath.webhooks.sender import parse_retry_after
+from offpath.models.reply_builder import Draft
+from offpath.net.retry_after import parse_retry_after
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 _UNREADABLE = "Its reply is not in the provider's format. Check OFFPATH_MODEL_BASE_URL if this goes on."

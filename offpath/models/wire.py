@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from offpath.history import RequestedCall
+from offpath.formats.history import RequestedCall
 from offpath.jsontext import dumps
 from offpath.models.base import Declaration
 from offpath.models.names import aliases_of

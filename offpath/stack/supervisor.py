@@ -13,12 +13,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from offpath.errors import FAULT_FILE_VARIABLE, SetupError
+from offpath.net.ports import free_port, local_url
 from offpath.settings import Settings
 
 from . import data_dir
 from .child import Child, say
 from .janitor import Janitor
-from .ports import free_port, local_url
 from .redis_server import server_command
 
 POLL_SECONDS = 0.02

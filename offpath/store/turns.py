@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
 from offpath import jsontext
-from offpath.history import Entry
+from offpath.formats.history import Entry
 from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
 from offpath.store.channel import Channel, Refused

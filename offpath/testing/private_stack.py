@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from offpath import jsontext
 from offpath.errors import SetupError
+from offpath.net.ports import free_port, local_url
 from offpath.stack.janitor import Janitor
-from offpath.stack.ports import free_port, local_url
 from offpath.testing.scripted_turn import ScriptedTurn
 from offpath.testing.stand_in import Replier, StandIn
 

@@ -3,23 +3,29 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from offpath.testing.replies import Say
 from offpath.testing.request import Request
-from offpath.testing.stand_in import Replier, Reply
-
-if TYPE_CHECKING:
-    from offpath.testing.private_stack import PrivateStack
+from offpath.testing.stand_in import Replier, Reply, StandIn
 
 Record = dict[str, Any]
 LAST_REPLY = Say("Done.")
 
 
+class Stack(Protocol):
+    """What a turn needs of the PrivateStack that it runs on."""
+
+    model: StandIn
+    timeout: float
+
+    def request(self, method: str, path: str, body: object = None) -> Any: ...
+
+
 class ScriptedTurn:
     """Each method that changes it returns once it has ended, or only waits for an approval or a result."""
 
-    def __init__(self, stack: "PrivateStack", replies: Sequence[Replier]) -> None:
+    def __init__(self, stack: Stack, replies: Sequence[Replier]) -> None:
         self.record: Record = {}
         """The turn as the API last gave it."""
         self.requests: list[Request] = []

@@ -1,14 +1,14 @@
 """Defining, checking and running tools. Nothing here knows of Redis or Celery."""
 
+from offpath.toolkit.base import Tool
 from offpath.toolkit.context import Context
-from offpath.toolkit.grounding import Grounded, ungrounded, ungrounded_error
-from offpath.toolkit.loading import load_toolbox
-from offpath.toolkit.marks import around_call, before_call, lifespan, tool
-from offpath.toolkit.outcome import Outcome, told_result
-from offpath.toolkit.outside import ClientTool, client_tool
-from offpath.toolkit.runner import Runner
-from offpath.toolkit.signals import Defer, Rejected, Retry, ToolError
-from offpath.toolkit.tool import Tool
+from offpath.toolkit.decorators import around_call, before_call, lifespan, tool
+from offpath.toolkit.definitions.loading import load_toolbox
+from offpath.toolkit.definitions.schema_tools import ClientTool, client_tool
+from offpath.toolkit.exceptions import Defer, Rejected, Retry, ToolError
+from offpath.toolkit.grounding.grounded import Grounded, ungrounded, ungrounded_error
+from offpath.toolkit.results.outcome import Outcome, told_result
+from offpath.toolkit.running.runner import Runner
 from offpath.toolkit.toolbox import CallRequest, Toolbox
 
 __all__ = [

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from offpath.durations import Seconds
+from offpath.formats.units import Seconds
 from offpath.toolkit.text import path_text
 
 M = TypeVar("M", bound=BaseModel)

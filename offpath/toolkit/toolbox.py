@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from offpath.errors import SetupError
 from offpath.ids import fingerprint
+from offpath.toolkit.base import Tool
 from offpath.toolkit.context import Context
-from offpath.toolkit.outcome import log_fault, sole_cause
-from offpath.toolkit.signals import Rejected, ToolError
+from offpath.toolkit.exceptions import Rejected, ToolError
+from offpath.toolkit.results.outcome import log_fault, sole_cause
+from offpath.toolkit.running.threads import OwnThread, Threads
 from offpath.toolkit.text import message_of
-from offpath.toolkit.threads import OwnThread, Threads
-from offpath.toolkit.tool import Tool
 
 CHECK_FAILED = "The tool did not run, because a check on the request failed with an internal error."
 check_threads = Threads(32)  # Each may hold a database connection.

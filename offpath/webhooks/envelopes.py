@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from offpath import jsontext
+from offpath.formats.responses import client_calls, last_status, response_id
 from offpath.links import Links
-from offpath.responses import client_calls, last_status, response_id
 from offpath.store.blobs import Envelope, WebhookTarget
 from offpath.store.work import DeliveryClaim
 

@@ -1,17 +1,16 @@
 """One attempt at one delivery, over HTTP."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
-from offpath.urls import as_given
+from offpath.net.retry_after import parse_retry_after
+from offpath.net.urls import as_given
 
 from .guard import AddressGuard, RefusedAddress
 from .resolver import GuardedResolver
@@ -93,16 +92,6 @@ class Sender:
             # Most likely the receiver closed an idle connection, and the pool's others are as stale: use a new one.
             # If it did get the message, it knows the repeat by its id.
             return await self._sessions[loopback, False].post(url, data=body, headers=headers, allow_redirects=False)
-
-
-def parse_retry_after(header: str) -> float | None:
-    """Seconds from now, from either form of the header; None if it is neither."""
-    if header.isascii() and header.isdigit():
-        return float(header.lstrip("0")[:12] or 0)  # Twelve digits are past any bound, and still finite.
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(header):
-            return max(0.0, mktime_tz(date) - time.time())
-    return None
 
 
 def _open_session(resolver: GuardedResolver, keep_alive: bool) -> aiohttp.ClientSession:

@@ -5,11 +5,11 @@ import itertools
 import json
 from typing import get_args
 
-from offpath.api.batch_records import Batch
-from offpath.api.records import Call, CallStatus
+from offpath.api.batches.records import Batch
+from offpath.api.schemas.records import Call, CallStatus
 from offpath.ids import new_id
 from offpath.store.batches import Batches, Row
-from tests.store.shapes import checked
+from tests.store.api_schemas import checked
 
 QUEUE = "batch.default.async"
 DECISION = {"fingerprint": "x", "by": "operator", "reason": None}

@@ -17,7 +17,7 @@ from offpath.batches.cells import Column
 from offpath.batches.options import ReadingOptions
 from offpath.batches.rows import MAX_ROW_CHARS, BadUpload
 from offpath.toolkit import Context, Toolbox
-from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.definitions.functions import FunctionTool
 from offpath.toolkit.options import Options
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)

@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 from tests.harness import wait_until
 from tests.harness.process import Process
 

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from tests.chaos.checker import held_slots
 from tests.faults.support import outcomes, send_calls

@@ -12,8 +12,8 @@ import redis
 from kombu.exceptions import OperationalError
 
 from offpath.errors import SetupError
+from offpath.net.ports import free_port
 from offpath.settings import Settings
-from offpath.stack.ports import free_port
 from offpath.stack.redis_server import server_command
 from offpath.store import Store
 from offpath.workers.celery_parts.app import make_app

@@ -12,8 +12,8 @@ import uvicorn
 import uvloop
 from starlette.responses import Response
 
-from offpath.api import backlog
-from offpath.api.connections import HttpProtocol
+from offpath.api.http import backlog
+from offpath.api.http.connections import HttpProtocol
 from offpath.testing import Ask
 from tests.batches.steps import ended, path, results, start
 from tests.harness import wait_until

@@ -3,7 +3,7 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from tests.harness import Api, Cluster, wait_until
 

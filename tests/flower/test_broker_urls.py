@@ -1,7 +1,7 @@
 import os
 
+from offpath.net.ports import free_port
 from offpath.settings import Settings
-from offpath.stack.ports import free_port
 from offpath.stack.redis_server import server_command
 from offpath.workers.celery_parts.app import make_app
 from tests.harness.process import Process

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx2
 import redis
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from offpath.testing import StandIn
 

@@ -1,7 +1,7 @@
 import json
 import threading
 
-from offpath.api.responses.legs import Leg
+from offpath.api.responses.segments import Leg
 from offpath.api.responses.stream import Stream
 from offpath.store.turns import Event
 from offpath.testing import Ask, Say

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from offpath.testing import Ask
-from offpath.toolkit.signals import MAX_DELAY_SECONDS
+from offpath.toolkit.exceptions import MAX_DELAY_SECONDS
 
 
 @pytest.fixture

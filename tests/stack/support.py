@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx2
 import psutil
 
-from offpath.stack.ports import free_port
+from offpath.net.ports import free_port
 from tests.harness import Api, wait_until
 from tests.harness.process import Process
 

@@ -6,14 +6,14 @@ import time
 
 import redis
 
-from offpath.api.records import Delivery, Turn
+from offpath.api.schemas.records import Delivery, Turn
 from offpath.jsontext import dumps
 from offpath.store import Refused, Store
 from offpath.store.store import Rule
 from offpath.store.turns import Turns, new_entry
 from offpath.store.work import Work
 
-from .shapes import checked
+from .api_schemas import checked
 
 TENANT = "tenant"
 FAR = 10**9  # Milliseconds. No timer comes due unless the test says so.

@@ -15,7 +15,7 @@ from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from offpath.api.records import Call
+from offpath.api.schemas.records import Call
 from offpath.jsontext import dumps
 from offpath.models.base import Prompt
 from offpath.store import Refused
@@ -24,9 +24,9 @@ from offpath.testing import Ask, Say
 from tests.harness.client import ENDINGS
 from tests.models.support import FIND
 
+from .api_schemas import checked
 from .driver import BOUNDS, FAR, HISTORY_BYTES, LIMITS, QUEUES, TENANT, Driver, user_entry
 from .libraries import undeclared_keys
-from .shapes import checked
 
 CONVERSATIONS = ("first", "second")
 WORKERS = ("one", "two")

@@ -11,7 +11,7 @@ import uvloop
 from offpath import jsontext
 from offpath.settings import Settings
 from offpath.toolkit import Context, Outcome, Rejected, Runner, Toolbox, load_toolbox
-from offpath.toolkit.functions import FunctionTool
+from offpath.toolkit.definitions.functions import FunctionTool
 from offpath.toolkit.options import Options, checked
 
 

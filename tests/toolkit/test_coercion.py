@@ -16,10 +16,10 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
 from offpath.toolkit import Rejected, client_tool
-from offpath.toolkit.coercion import coerce
+from offpath.toolkit.arguments.allowed_values import Shape
+from offpath.toolkit.arguments.coercion import coerce
+from offpath.toolkit.definitions.schema_tools import SchemaTool
 from offpath.toolkit.options import Options
-from offpath.toolkit.outside import SchemaTool
-from offpath.toolkit.shapes import Shape
 
 from .support import as_tool, rejection, taking
 from .test_client_schemas import DRAFT_7, with_value

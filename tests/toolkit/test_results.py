@@ -28,7 +28,7 @@ from pydantic import BaseModel, Field, SecretStr, field_serializer
 from sqlalchemy import orm
 
 from offpath import jsontext
-from offpath.toolkit.outcome import returned
+from offpath.toolkit.results.outcome import returned
 from offpath.toolkit.text import well_formed
 
 from .support import result_of

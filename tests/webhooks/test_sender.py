@@ -15,8 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
+from offpath.net.retry_after import parse_retry_after
 from offpath.webhooks.guard import AddressGuard
-from offpath.webhooks.sender import Attempt, Sender, parse_retry_after
+from offpath.webhooks.sender import Attempt, Sender
 
 SECRET = "whsec_" + "A" * 32
 DELIVERED = Attempt(True, 200)

@@ -11,8 +11,8 @@ from celery.app import trace
 
 from offpath import jsontext
 from offpath.toolkit import Context, ToolError
-from offpath.toolkit.outcome import log_fault, sole_cause
-from offpath.toolkit.runner import STOPPED, Attempt, Ending
+from offpath.toolkit.results.outcome import log_fault, sole_cause
+from offpath.toolkit.running.runner import STOPPED, Attempt, Ending
 
 from .own_app import OwnApp
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from offpath import jsontext
 from offpath.toolkit import Context, Outcome, Rejected, Tool, Toolbox
-from offpath.toolkit.checks import Decision, Inspection, decide, inspect_request, to_approve
-from offpath.toolkit.outcome import failure
+from offpath.toolkit.arguments.checks import Decision, Inspection, decide, inspect_request, to_approve
+from offpath.toolkit.results.outcome import failure
 from offpath.toolkit.toolbox import check_threads
 
 from .messages import Inspect, Poll, Run, Screen

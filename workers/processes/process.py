@@ -8,7 +8,7 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from offpath.logs import log_ids
+from offpath.runtime.logs import log_ids
 
 from .board import Board, Stage
 from .messages import Cancel, Done, Load, Open, Opened, Progress, Request, Run, Task

@@ -6,7 +6,7 @@ from offpath import jsontext
 from offpath.errors import SetupError
 from offpath.settings import Settings
 from offpath.toolkit import Context, Outcome, Tool, Toolbox
-from offpath.toolkit.outcome import failure
+from offpath.toolkit.results.outcome import failure
 
 from .messages import CallFacts, Run
 from .process import Assignment, Lost, NotStarted

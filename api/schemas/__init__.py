@@ -1,0 +1,1 @@
+"""What clients send and what they get back, as the OpenAPI document describes it."""

@@ -1,0 +1,16 @@
+"""Which credentials the environment holds, found without importing an SDK."""
+
+import os
+
+
+def is_set(variable: str) -> bool:
+    return bool(os.environ.get(variable, "").strip())
+
+
+def has_gemini_key() -> bool:
+    return is_set("GEMINI_API_KEY") or is_set("GOOGLE_API_KEY")
+
+
+def vertex_is_chosen() -> bool:
+    switch = os.environ.get("GOOGLE_GENAI_USE_ENTERPRISE", os.environ.get("GOOGLE_GENAI_USE_VERTEXAI", ""))
+    return switch.lower() in ("true", "1")

@@ -1,0 +1,1 @@
+"""Ports, URLs and the parts of HTTP that several clients and servers share."""

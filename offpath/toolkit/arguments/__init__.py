@@ -1,0 +1,1 @@
+"""Converting and validating a request's arguments."""

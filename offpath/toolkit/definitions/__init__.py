@@ -1,0 +1,1 @@
+"""Turning the operator's files, functions and JSON Schemas into tools."""

@@ -1,0 +1,1 @@
+"""Checking that an argument comes from the conversation, and was not invented."""

@@ -1,0 +1,1 @@
+"""Running a tool's code, with its hooks and lifespans."""
