@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from offpath import jsontext
+from offpath.errors import InvalidRequest
 from offpath.store import Refused, StoreUnavailable
 from offpath.toolkit.text import one_line, path_text
 
@@ -50,7 +51,7 @@ class Problem(Exception):
         return Response(jsontext.dumps(body | self.members), self.status, self.headers, "application/problem+json")
 
 
-EXPECTED = (Problem, Refused, StoreUnavailable, RequestValidationError, HTTPException, ClientDisconnect)
+EXPECTED = (Problem, InvalidRequest, Refused, StoreUnavailable, RequestValidationError, HTTPException, ClientDisconnect)
 
 
 def invalid(faults: Iterable[tuple[str, str]], code: str = "invalid_request") -> Problem:
@@ -73,6 +74,8 @@ def from_pydantic(errors: Sequence[Mapping[str, Any]]) -> Problem:
 def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
+    if isinstance(error, InvalidRequest):
+        return invalid(error.faults, error.code)
     if isinstance(error, Refused):
         status, wait, detail = _REFUSALS[error.code]
         return Problem(status, error.code, detail.format(error.detail), {"Retry-After": str(wait)} if wait else None)

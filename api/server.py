@@ -21,6 +21,8 @@ from offpath.store.channel import StoreFault
 from offpath.store.secret_owner import settle_secret_owner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox, load_toolbox
+from offpath.turns.builder import TurnBuilder
+from offpath.turns.targets import Targets
 from offpath.webhooks.guard import AddressGuard
 
 from .app import create_app
@@ -64,9 +66,10 @@ async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> 
     asyncio.get_running_loop().set_exception_handler(log_loop_error)
     guard = AddressGuard(settings.webhook_allow)
     store = await Store.open(settings.redis_url, routing.rules(settings, toolbox))
-    links, owner = Links(store.secret, settings.link_lifetime), await settle_secret_owner(store.channel, settings)
-    retries = Retries(Attempts(store.channel))
-    services = Services(settings, toolbox, store, Watcher(store.url), links, guard, open_tracer(), owner, retries)
+    links, tracer = Links(store.secret, settings.link_lifetime), open_tracer()
+    targets = Targets(settings, guard, await settle_secret_owner(store.channel, settings), tracer)
+    builder, retries = TurnBuilder(settings, toolbox, targets), Retries(Attempts(store.channel))
+    services = Services(settings, toolbox, store, Watcher(store.url), links, targets, builder, tracer, retries)
     config = uvicorn.Config(
         Backlog(create_app(services)),
         host,

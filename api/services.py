@@ -9,10 +9,10 @@ from offpath.links import Links
 from offpath.runtime.tracing import Tracer
 from offpath.settings import Settings
 from offpath.store import Store
-from offpath.store.secret_owner import SecretOwner
 from offpath.store.watcher import Watcher
 from offpath.toolkit import Toolbox
-from offpath.webhooks.guard import AddressGuard
+from offpath.turns.builder import TurnBuilder
+from offpath.turns.targets import Targets
 
 from .responses.retries import Retries
 
@@ -24,9 +24,9 @@ class Services:
     store: Store
     watcher: Watcher
     links: Links
-    guard: AddressGuard
+    targets: Targets
+    turn_builder: TurnBuilder
     tracer: Tracer | None
-    secret_owner: SecretOwner
     retries: Retries
 
 

@@ -1,4 +1,4 @@
-"""Errors that are the operator's to mend."""
+"""Errors that the operator or the caller must fix."""
 
 # `offpath up` names a file here for each child's SetupError, so that a fault they share is shown once.
 FAULT_FILE_VARIABLE = "_OFFPATH_FAULT_FILE"
@@ -6,3 +6,12 @@ FAULT_FILE_VARIABLE = "_OFFPATH_FAULT_FILE"
 
 class SetupError(Exception):
     """Start-up cannot go on. The message says what is wrong and what to do, and is shown without a traceback."""
+
+
+class InvalidRequest(Exception):
+    """A turn, a message or a batch cannot be accepted. Each fault is a field's name and what is wrong with it."""
+
+    def __init__(self, faults: list[tuple[str, str]], code: str = "invalid_request") -> None:
+        super().__init__(code)
+        self.faults = faults
+        self.code = code

@@ -19,9 +19,9 @@ from offpath.store.batches import Batches, Identity, NewBatch
 from offpath.toolkit import Context
 
 from ..http.bodies import validated
+from ..http.idempotency import idempotency_key
 from ..problems import Problem, invalid
 from ..services import caller_of, services_of
-from ..targets import idempotency_key, tool_context, webhook_target
 from .records import BatchCheck, BatchOptions, BatchQuery, RowError
 
 EVENTS = ("batch.completed", "batch.paused", "batch.cancelled")
@@ -95,12 +95,12 @@ def _merged(in_query: dict[str, Any], in_body: dict[str, Any]) -> dict[str, Any]
 def _new_batch(request: Request, identity: Identity, options: BatchOptions) -> NewBatch:
     services, caller = services_of(request), caller_of(request)
     blobs = {
-        "context": tool_context(services, caller, options.vars),
+        "context": services.targets.tool_context(caller.origin, options.vars),
         "metadata": jsontext.dumps(options.metadata or {}),
     }
     webhook = None
     if options.webhook_url is not None:
-        webhook, blobs["target"] = webhook_target(services, caller, options.webhook_url, EVENTS)
+        webhook, blobs["target"] = services.targets.webhook(caller.tenant, caller.origin, options.webhook_url, EVENTS)
     return {
         **identity,
         "id": new_id("batch"),

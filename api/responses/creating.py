@@ -7,17 +7,19 @@ from typing import Any
 from fastapi import Request
 
 from offpath import jsontext
+from offpath.errors import InvalidRequest
 from offpath.formats.responses import client_calls, response_id
 from offpath.ids import fingerprint
 from offpath.settings import Settings
 from offpath.store import Refused
 from offpath.store.attempts import StoredAttempt
 from offpath.store.calls import CallOutcome
+from offpath.turns.spec import Framing
 
-from ..problems import Problem, invalid
+from ..problems import Problem, as_problem, invalid
 from ..schemas.requests import ClientToolSpec, TurnRequest
 from ..services import caller_of, services_of
-from ..turns.accepting import Framing, accept_turn, turn_options
+from ..turns.accepting import accept_turn, options_spec
 from .body import FunctionCall, FunctionCallOutput, InputMessage, ResponseRequest
 from .errors import faults_in_our_names
 from .segments import Json, Label, Leg, find_leg, read_leg
@@ -120,7 +122,7 @@ async def _go_on(request: Request, body: ResponseRequest, label: Label, first: L
         raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
     label["server_tools"] = first.label["server_tools"]
     with _in_our_names():
-        options = await turn_options(services, _turn_request(body, label))
+        options = await services.turn_builder.options_blob(options_spec(_turn_request(body, label)))
     # The fingerprint is stored, so these names are part of the store's format.
     results = {
         call: {"status": o["status"], "result": o["result"], "told": o["model_view"]} for call, o in outcomes.items()
@@ -178,8 +180,8 @@ def _message_too_soon(position: int) -> Problem:
 def _in_our_names() -> Iterator[None]:
     try:
         yield
-    except Problem as problem:
-        raise invalid(faults_in_our_names(problem), problem.code) from None
+    except (Problem, InvalidRequest) as error:
+        raise invalid(faults_in_our_names(as_problem(error)), error.code) from None
     except Refused as refusal:
         if refusal.code != "no_branch":
             raise

@@ -10,6 +10,7 @@ from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
 from offpath import jsontext
+from offpath.errors import InvalidRequest
 from offpath.store import Refused, StoreUnavailable
 
 from ..problems import Problem, as_problem
@@ -54,7 +55,7 @@ class SdkRoute(APIRoute):
         async def handle_or_explain(request: Request) -> Response:
             try:
                 return await handle(request)
-            except (Problem, Refused, StoreUnavailable, RequestValidationError) as error:
+            except (Problem, InvalidRequest, Refused, StoreUnavailable, RequestValidationError) as error:
                 problem = as_problem(error)
                 # The turn may be under way, and a second one would run its tools again.
                 unsure = problem.code in ("store_unavailable", "wait_interrupted") and request.method == "POST"

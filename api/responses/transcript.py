@@ -10,10 +10,10 @@ from offpath import jsontext
 from offpath.formats.history import Entry, ModelEntry, RequestedCall, ResultsEntry
 from offpath.settings import Settings
 from offpath.store.calls import CallOutcome
+from offpath.turns.messages import stored_message
 
-from ..messages import stored_message
 from ..problems import Problem, invalid
-from ..schemas.requests import CallResult, MediaPart, TextPart
+from ..schemas.requests import CallResult, MediaPart, TextPart, plain_content
 from ..turns.settling import outcome_of
 from .body import FunctionCall, FunctionCallOutput, Image, InputMessage, Item, Part, Text
 
@@ -63,7 +63,7 @@ def read_transcript(items: Sequence[Item], settings: Settings) -> Transcript:
             history.end_reply()
             parts = [_part(part, f"{field}[{number}]") for number, part in enumerate(item.content)]
             last = len(history.entries), parts
-            history.entries.append(stored_message(parts, settings, field).entry)
+            history.entries.append(stored_message(plain_content(parts), settings, field).entry)
     if history.texts and not history.calls:
         raise invalid([("input", "it must end with a user's message or a function_call_output")])
     history.end_reply()

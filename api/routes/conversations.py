@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Request, Response
 from offpath import jsontext
 from offpath.ids import fingerprint
 from offpath.store.turns import Message, new_entry
+from offpath.turns.messages import stored_message
 
 from ..http.bodies import body_schema, page_response, read_body
-from ..messages import stored_message
+from ..http.idempotency import idempotency_key
 from ..schemas.records import Conversation
-from ..schemas.requests import ConversationId, ImportedMessage, ImportedMessages, Limit
+from ..schemas.requests import ConversationId, ImportedMessage, ImportedMessages, Limit, plain_content
 from ..services import caller_of, services_of
-from ..targets import idempotency_key
 from ..turns.views import item_view
 from .turns import IDEMPOTENCY_KEY
 
@@ -56,6 +56,6 @@ async def delete_conversation(request: Request, conversation_id: ConversationId)
 
 
 def imported(request: Request, message: ImportedMessage, field: str) -> Message:
-    stored = stored_message(message.content, services_of(request).settings, field, message.role)
+    stored = stored_message(plain_content(message.content), services_of(request).settings, field, message.role)
     item = {"object": "message", "role": message.role, "text": stored.text, "attachments": stored.attachments}
     return Message(entry=new_entry(stored.entry), item=jsontext.dumps(item | {"created_at": round(time.time(), 3)}))

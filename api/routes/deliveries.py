@@ -42,5 +42,5 @@ async def retry_delivery(request: Request, delivery_id: str) -> Response:
 async def read_webhook_secret(request: Request) -> dict[str, list[str]]:
     """The secrets that sign your webhooks: one, or several during a rotation."""
     services, tenant = services_of(request), caller_of(request).tenant
-    bare_use = services.secret_owner.use_by(tenant)
+    bare_use = services.targets.secret_owner.use_by(tenant)
     return {"secrets": secrets_for(services.settings, services.store.secret, tenant, bare_use)}

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from ..http.bodies import body_schema, json_response, page_response, read_body
+from ..http.idempotency import MAX_IDEMPOTENCY_KEY_CHARS
 from ..schemas.records import Turn, TurnPage
 from ..schemas.requests import Before, Limit, TurnRequest, TurnStatus
 from ..services import caller_of, services_of
-from ..targets import MAX_IDEMPOTENCY_KEY_CHARS
 from ..turns.accepting import accept_turn, retry_turn
 from ..turns.following import follow_events, wait_for_turn
 from ..turns.views import by_link, event_view, item_view, turn_view

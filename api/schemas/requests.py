@@ -8,6 +8,8 @@ from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from offpath import jsontext
+from offpath.formats import history
+from offpath.store.blobs import ClientToolDeclaration
 
 MAX_SMALL_OBJECT_BYTES = 64 * 1024
 MAX_PARTS = 100
@@ -78,10 +80,23 @@ def _keys(value: object) -> Any:
     return value if isinstance(value, dict) else ()
 
 
+def plain_content(content: Content) -> str | list[history.TextPart | history.MediaPart]:
+    """As the core takes it."""
+    if isinstance(content, str):
+        return content
+    return [
+        {"text": part.text} if isinstance(part, TextPart) else {"mime_type": part.mime_type, "data": part.data}
+        for part in content
+    ]
+
+
 class ClientToolSpec(Body):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = Field(None, description="A JSON Schema for the arguments.")
+
+    def declaration(self) -> ClientToolDeclaration:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
 class TurnRequest(Body):

@@ -5,7 +5,6 @@ import openai
 import pytest
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from offpath import jsontext
 from offpath.api.problems import Problem
 from offpath.api.responses.body import ResponseRequest, checked
 from offpath.api.responses.transcript import read_transcript
@@ -101,7 +100,7 @@ def test_any_order_of_items_is_refused_or_gives_a_history_in_which_each_call_has
             earlier, _, later = read_transcript(checked({"input": items}).input, settings)
         except Problem:
             continue
-        entries = [*map(jsontext.loads, earlier), {"role": "user"}, *map(jsontext.loads, later)]
+        entries = [*earlier, {"role": "user"}, *later]
         assert entries[-1]["role"] != "model"
         assert sum(len(entry.get("results", ())) for entry in entries) == sum("output" in item for item in items)
         for entry, following in pairwise(entries):
