@@ -73,12 +73,13 @@ class Bench:
     async def check_results(self, batch: str, rows: int) -> int:
         """Returns the bytes of the rows' own data: their arguments and results as JSON."""
         number = size = 0
-        async for line in self.api.lines(f"{batch}/results"):
-            call = loads(line)
-            if (call["arguments"], call["result"], call["attempts"]) != ({"order_id": number}, total_of(number), 1):
-                raise BenchmarkError(f"Row {number} came back as {call}.")
-            size += len(f'{{"order_id":{number}}}{call["result"]}')
-            number += 1
+        async with self.api.open("GET", f"{batch}/results") as response:
+            async for line in response.content:
+                call = loads(line)
+                if (call["arguments"], call["result"], call["attempts"]) != ({"order_id": number}, total_of(number), 1):
+                    raise BenchmarkError(f"Row {number} came back as {call}.")
+                size += len(f'{{"order_id":{number}}}{call["result"]}')
+                number += 1
         if number != rows:
             raise BenchmarkError(f"{number:,} of {rows:,} rows came back.")
         return size

@@ -91,6 +91,7 @@ async def stream_events(
     if log.ended and start >= log.total:
         return Response(status_code=204)  # Which tells an EventSource not to connect again.
 
+    # Not fastapi.sse: FastAPI 0.120 lacks it, and it takes 30 times as long over an event of 1 MB.
     async def frames() -> AsyncIterator[str]:
         yield "retry: 1000\n\n"
         async for events in follow_events(services, tenant, turn_id, start, by_link(request)):

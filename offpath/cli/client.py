@@ -10,6 +10,7 @@ import aiohttp
 
 from offpath import jsontext
 from offpath.errors import SetupError
+from offpath.net.sse import EventParser
 from offpath.settings import Settings
 
 from .options import API_PORT, LOOPBACK
@@ -91,36 +92,21 @@ class Client:
         except ValueError:
             raise ApiError(f"{self.url} does not answer as Offpath does. Check OFFPATH_URL.", response.status) from None
 
-    async def lines(self, path: str, **options: Any) -> AsyncIterator[bytes]:
-        """Yield a reply's lines as they arrive, however long each is."""
-        async with self.open("GET", path, **options) as response:
-            pieces: list[bytes] = []
-            async for chunk in response.content.iter_any():
-                *ends, rest = chunk.split(b"\n")
-                for end in ends:
-                    yield b"".join([*pieces, end])
-                    pieces.clear()
-                pieces.append(rest)
-            if last := b"".join(pieces):
-                yield last
-
     async def events(self, turn_id: str, after: int = 0, patience: Patience | None = None) -> AsyncIterator[Event]:
         """Yield a turn's events past `after`, to its last. A stream that breaks off is taken up where it was."""
         patience = patience or Patience()
         while True:
             try:
-                fields: dict[bytes, bytes] = {}
-                async for line in self.lines(f"/v1/turns/{turn_id}/events", headers={"Last-Event-ID": str(after)}):
-                    patience.reset()
-                    if line := line.removesuffix(b"\r"):
-                        name, _, value = line.partition(b":")
-                        fields[name] = value.strip()
-                    elif b"data" in fields:  # Only the empty line shows that an event is whole.
-                        event = Event(int(fields[b"id"]), fields[b"event"].decode(), jsontext.loads(fields[b"data"]))
-                        after, fields = event.id, {}
-                        yield event
-                        if event.kind == "end":
-                            return
+                parser, headers = EventParser(), {"Last-Event-ID": str(after)}
+                async with self.open("GET", f"/v1/turns/{turn_id}/events", headers=headers) as response:
+                    async for chunk in response.content.iter_any():
+                        patience.reset()
+                        for sent in parser.feed(chunk):
+                            event = Event(int(sent.id), sent.name.decode(), jsontext.loads(sent.data))
+                            after = event.id
+                            yield event
+                            if event.kind == "end":
+                                return
                 raise ApiError(f"{self.url} closed the stream before the turn ended.")
             except ApiError as error:
                 await patience.wait_after(error)

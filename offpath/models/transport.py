@@ -15,6 +15,7 @@ from offpath.models.base import ModelError
 from offpath.models.failures import unavailable, unusable
 from offpath.models.reply_builder import Draft
 from offpath.net.retry_after import parse_retry_after
+from offpath.net.sse import EventParser, ServerEvent
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 _UNREADABLE = "Its reply is not in the provider's format. Check OFFPATH_MODEL_BASE_URL if this goes on."
@@ -83,47 +84,21 @@ def _connection_error(error: Exception) -> ModelError:
     return unavailable(f"{cause} Check that the provider is up, and OFFPATH_MODEL_BASE_URL if it is set.")
 
 
-class EventLines:
-    """Splits a stream into its events' JSON, wherever the network cut it."""
-
-    def __init__(self) -> None:
-        self._unfinished: list[bytes] = []
-        self._bare: list[bytes] = []  # Gemini sends an error in mid-stream as JSON outside any event.
-
-    def feed(self, data: bytes) -> list[bytes]:
-        self._unfinished.append(data)
-        if b"\n" not in data:
-            return []
-        *lines, rest = b"".join(self._unfinished).split(b"\n")
-        self._unfinished = [rest]
-        events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                if (event := line[5:].strip()) not in (b"", b"[DONE]"):
-                    events.append(event)
-            elif line.strip() and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                self._bare.append(line)
-        return events
-
-    def close(self) -> list[bytes]:
-        return self.feed(b"\n") + ([b"".join(self._bare)] if self._bare else [])
-
-
 async def read_reply(response: aiohttp.ClientResponse, draft: Draft, on_text: Callable[[str], None] | None) -> None:
     async with response:
         if on_text is None:
             _add(draft, await _read_body(response))
             return
 
-        def pass_on(events: list[bytes]) -> None:
+        def pass_on(events: list[ServerEvent]) -> None:
             for event in events:
-                if text := _add(draft, event):
+                if text := _add(draft, event.data):
                     on_text(text)
 
-        lines = EventLines()
+        parser = EventParser()
         while data := await _read_some(response):
-            pass_on(lines.feed(data))
-        pass_on(lines.close())
+            pass_on(parser.feed(data))
+        pass_on(parser.close())
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:

@@ -1,7 +1,7 @@
 import random
 
-from offpath.models.transport import EventLines
 from offpath.models.wire import GENERATION_BYTES, Piece, PieceCache
+from offpath.net.sse import EventParser
 
 
 def test_a_stream_gives_the_same_events_wherever_it_is_cut():
@@ -11,9 +11,10 @@ def test_a_stream_gives_the_same_events_wherever_it_is_cut():
     chance = random.Random(0)
     for _ in range(300):
         cuts = [0, *sorted(chance.sample(range(len(stream)), chance.randrange(20))), len(stream)]
-        lines = EventLines()
-        found = [event for index in range(1, len(cuts)) for event in lines.feed(stream[cuts[index - 1] : cuts[index]])]
-        assert found + lines.close() == ['{"a":"é\u2028"}'.encode(), b'{"b":2}', b'{ "error": 1}']
+        parser = EventParser()
+        found = [event for index in range(1, len(cuts)) for event in parser.feed(stream[cuts[index - 1] : cuts[index]])]
+        payloads = [event.data for event in found + parser.close()]
+        assert payloads == ['{"a":"é\u2028"}'.encode(), b'{"b":2}', b'{ "error": 1}']
 
 
 def test_pieces_in_use_are_made_once_and_the_rest_are_forgotten():
