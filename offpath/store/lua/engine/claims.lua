@@ -43,7 +43,7 @@ end
 
 local function set_aside(id)
   local record = records.load(id)
-  if record.work == 'ready' then
+  if record and record.work == 'ready' then
     work.stop(record)
     work.start_later(record, transaction.RETRY_DELAY)
   end

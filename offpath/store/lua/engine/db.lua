@@ -73,8 +73,10 @@ end
 -- Strings
 
 function db.set(key, value, lifetime)
-  local previous = lifetime and write('SET', key, value, 'GET', 'PX', lifetime)
-  if not lifetime then
+  local previous
+  if lifetime then
+    previous = write('SET', key, value, 'GET', 'PX', lifetime)
+  else
     previous = write('SET', key, value, 'GET')
   end
   on_rollback(previous and { 'SET', key, previous, 'KEEPTTL' } or { 'DEL', key })

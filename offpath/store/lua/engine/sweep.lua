@@ -132,7 +132,8 @@ end
 -- A queue is first in, first out, so unclaimed work well older than its head has lost its message.
 local function resend_lost(queue)
   local ready = keys.ready .. queue
-  return each_up_to(ready, (dispatch.head_sent(queue) or clock.now) - LOST_AFTER, function(id)
+  local head_sent = math.min(dispatch.head_sent(queue) or clock.now, clock.now)
+  return each_up_to(ready, head_sent - LOST_AFTER, function(id)
     local record = records.load(id)
     if queues.is_ready(record, queue) then
       metrics.count('recoveries|' .. record.kind .. '|resent')
