@@ -12,7 +12,7 @@ Lane = Literal["chat", "batch"]
 
 
 def call_queue(tool: Tool, lane: Lane = "chat", isolated: bool = False) -> str:
-    return f"{lane}.{tool.queue}.{'process' if isolated else tool.runs_in}"
+    return f"{lane}.{tool.options.queue}.{'process' if isolated else tool.runs_in}"
 
 
 def slots_by_queue(settings: Settings, group: str) -> dict[str, int]:
@@ -25,7 +25,7 @@ def slots_by_queue(settings: Settings, group: str) -> dict[str, int]:
 
 
 def groups(toolbox: Toolbox) -> list[str]:
-    return sorted({DEFAULT_GROUP} | {tool.queue for tool in toolbox.tools.values()})
+    return sorted({DEFAULT_GROUP} | {tool.options.queue for tool in toolbox.tools.values()})
 
 
 def all_queues(settings: Settings, toolbox: Toolbox) -> list[str]:
@@ -37,7 +37,10 @@ def rules(settings: Settings, toolbox: Toolbox) -> dict[str, Rule | None]:
     return {
         "model": _rule(settings.model_concurrency, model_rate),
         "host": _rule(settings.webhook_host_concurrency, None),
-        **{f"tool.{tool.name}": _rule(tool.concurrency, tool.rate, tool.chat) for tool in toolbox.tools.values()},
+        **{
+            f"tool.{tool.name}": _rule(tool.options.concurrency, tool.rate, tool.options.chat)
+            for tool in toolbox.tools.values()
+        },
     }
 
 

@@ -50,7 +50,7 @@ class CeleryTool(FunctionTool):
         self._task = task
         self._max_result_bytes = max_result_bytes
         self._defaults = {name: parameter.default for name, parameter in inspect.signature(task.run).parameters.items()}
-        self._expires = min(self.timeout, task.expires) if isinstance(task.expires, int | float) else self.timeout
+        self._expires = min(options.timeout, task.expires) if isinstance(task.expires, int | float) else options.timeout
         self._revokes_fail = False
 
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:

@@ -33,7 +33,7 @@ async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
     group = _group_of(worker, tool, claim)
     if (queue := call_queue(tool, claim["lane"], group.isolated)) != claim["queue"]:
         return {"status": "declined", "queue": queue}
-    if claim["idempotent"] and not tool.idempotent:
+    if claim["idempotent"] and not tool.options.idempotent:
         claim["idempotent"] = False
         if not claim["repeat"]:  # A repeat is refused, and must still show as one if it is given back first.
             await worker.calls.mark_not_idempotent(claim["ticket"])
@@ -74,8 +74,13 @@ async def _attempt(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group
         raise asyncio.CancelledError
     if isinstance(answer, Decision):
         assert answer.to_approve
-        wait = milliseconds(tool.wait_timeout or worker.settings.wait_timeout)
-        return {"status": "needs_approval", "arguments": answer.to_approve, "approver": tool.approver, "delay": wait}
+        wait = milliseconds(tool.options.wait_timeout or worker.settings.wait_timeout)
+        return {
+            "status": "needs_approval",
+            "arguments": answer.to_approve,
+            "approver": tool.options.approver,
+            "delay": wait,
+        }
     return _decide(worker, tool, claim, answer)
 
 
@@ -100,7 +105,7 @@ def _assignment(worker: Worker, job: Job[CallClaim], tool: Tool) -> Assignment:
         approved_by=claim.get("approved_by"),
         defaults_shown=claim["defaults_shown"],
     )
-    timeout = min(tool.timeout, claim["timeout"] / 1000)
+    timeout = min(tool.options.timeout, claim["timeout"] / 1000)
     return Assignment(
         run,
         timeout,
@@ -116,13 +121,15 @@ def _decide(worker: Worker, tool: Tool, claim: CallClaim, outcome: Outcome) -> C
     if outcome.status == "sent":
         return {"status": "sent"}
     if outcome.status == "deferred":
-        wait = outcome.delay or tool.wait_timeout or worker.settings.wait_timeout
+        wait = outcome.delay or tool.options.wait_timeout or worker.settings.wait_timeout
         return {"status": "deferred", "delay": milliseconds(wait)}
     if outcome.error:
         if asked := outcome.status == "retry":
-            retries = tool.retries or RETRIES_ON_REQUEST
+            retries = tool.options.retries or RETRIES_ON_REQUEST
         else:
-            retries = tool.retries if claim["idempotent"] and outcome.error["code"] not in _NOT_WORTH_RETRYING else 0
+            retries = (
+                tool.options.retries if claim["idempotent"] and outcome.error["code"] not in _NOT_WORTH_RETRYING else 0
+            )
         if claim["retried"] < retries:
             delay = retry_delay(claim["retried"], outcome.delay)
             return {"status": "retry", "error": jsontext.dumps(outcome.error), "delay": delay, "asked": asked}

@@ -25,7 +25,7 @@ class CeleryResults:
     def __init__(self, worker: Worker, groups: list[str]) -> None:
         self._worker = worker
         tools = worker.toolbox.tools.values()
-        self.tools = [tool.name for tool in tools if tool.runs_elsewhere and tool.queue in groups]
+        self.tools = [tool.name for tool in tools if tool.runs_elsewhere and tool.options.queue in groups]
         self._polling: dict[str, asyncio.Task[None]] = {}  # By tool, so that one dead backend holds up no other.
         self._failing: set[str] = set()
 

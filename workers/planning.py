@@ -103,15 +103,15 @@ class Planner:
         plan: CallPlan = {
             "status": "queued",
             "queue": call_queue(tool),
-            "timeout": milliseconds(tool.timeout),
-            "idempotent": tool.idempotent,
+            "timeout": milliseconds(tool.options.timeout),
+            "idempotent": tool.options.idempotent,
             "status_text": decision.status_text,
         }
         if hooks := self._worker.toolbox.hooks_digest:
             plan["hooks"] = hooks
         if decision.to_approve:
             plan |= {"status": "needs_approval", "arguments": decision.to_approve, "defaults_shown": True}
-            plan |= {"approver": tool.approver, "wait": milliseconds(tool.wait_timeout or wait_timeout)}
+            plan |= {"approver": tool.options.approver, "wait": milliseconds(tool.options.wait_timeout or wait_timeout)}
         return plan
 
     def _unknown(self, name: str) -> Rejected:

@@ -22,7 +22,7 @@ def read_offer(worker: Worker, options_json: str) -> Offer:
     options = read_options(options_json)
     chosen = set(options["tools"]) if "tools" in options else worker.toolbox.tools
     tools: dict[str, Tool | ClientTool] = {
-        name: tool for name, tool in worker.toolbox.tools.items() if tool.chat and name in chosen
+        name: tool for name, tool in worker.toolbox.tools.items() if tool.options.chat and name in chosen
     }
     for declared in options.get("client_tools", ()):
         tools[declared["name"]] = client_tool(declared["name"], declared.get("description"), declared.get("parameters"))

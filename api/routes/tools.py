@@ -31,8 +31,8 @@ def _describe(tool: Tool) -> dict[str, Any]:
         "name": tool.name,
         "description": tool.declaration.description,
         "parameters": tool.declaration.parameters,
-        "chat": tool.chat,
-        "idempotent": tool.idempotent,
-        "approval": bool(tool.approval),
-        "timeout": tool.timeout,
+        "chat": tool.options.chat,
+        "idempotent": tool.options.idempotent,
+        "approval": bool(tool.options.approval),
+        "timeout": tool.options.timeout,
     }

@@ -65,11 +65,11 @@ class Checker:
             CallPlan(
                 name=tool.name,
                 queue=call_queue(tool, "batch"),
-                timeout=milliseconds(tool.timeout),
-                idempotent=tool.idempotent,
+                timeout=milliseconds(tool.options.timeout),
+                idempotent=tool.options.idempotent,
                 defaults_shown=True,
-                approver=tool.approver,
-                wait=milliseconds(tool.wait_timeout or wait_timeout),
+                approver=tool.options.approver,
+                wait=milliseconds(tool.options.wait_timeout or wait_timeout),
             )
             for tool in self._used.values()
         ]

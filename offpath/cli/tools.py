@@ -22,7 +22,7 @@ def tools(tools: Tools = None, mcp: Mcp = None) -> None:
     from dataclasses import asdict
 
     toolbox = _load(settings_with(tools=tools, mcp=mcp))
-    _print_json([asdict(tool.declaration) for tool in toolbox.tools.values() if tool.chat])
+    _print_json([asdict(tool.declaration) for tool in toolbox.tools.values() if tool.options.chat])
 
 
 def call(
@@ -72,7 +72,7 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
         async with Runner(toolbox, settings) as runner:
             ctx.state = runner.state
             await toolbox.screen(tool.name, validated, ctx)
-            async with asyncio.timeout(tool.timeout):
+            async with asyncio.timeout(tool.options.timeout):
                 outcome = await runner.run(tool, validated, ctx)
                 while outcome.status == "sent":
                     await asyncio.sleep(0.1)
@@ -81,7 +81,7 @@ async def _attempt(toolbox: "Toolbox", tool: "Tool", arguments: Any, ctx: "Conte
     except Rejected as rejected:
         return failure(rejected.code, rejected.message)
     except TimeoutError:
-        return failure("timeout", f"The tool did not finish within {tool.timeout:g} s.")
+        return failure("timeout", f"The tool did not finish within {tool.options.timeout:g} s.")
 
 
 def _load(settings: "Settings") -> "Toolbox":

@@ -33,23 +33,15 @@ class Tool(ABC):
         self.name = declaration.name
         self.declaration = declaration
         self.origin = origin  # Where it is defined, for start-up messages.
-        self.timeout = options.timeout
-        self.retries = options.retries
-        self.idempotent = options.idempotent
-        self.concurrency = options.concurrency
+        self.options = options
         self.rate = None if options.rate is None else parse_rate(options.rate)
-        self.queue = options.queue
-        self.chat = options.chat
-        self.approval = options.approval
-        self.approver = options.approver
-        self.wait_timeout = options.wait_timeout
         self.runs_in: Literal["async", "thread", "process"] = (
             "process" if options.isolate else "async" if self.is_async else "thread"
         )
         # Checking a request for it runs users' code.
         self.has_checks = self.has_validators or callable(options.approval) or callable(options.status)
         names = declaration.parameters.get("properties", {})
-        self._approval_rule = _by_name("approval", self.approval, names) if callable(self.approval) else None
+        self._approval_rule = _by_name("approval", options.approval, names) if callable(options.approval) else None
         self._status_rule: Rule | None = None
         if callable(options.status):
             self._status_rule = _by_name("status", options.status, names)
@@ -81,7 +73,7 @@ class Tool(ABC):
 
     def needs_approval(self, validated: dict[str, Any], ctx: Context) -> bool:
         if self._approval_rule is None:
-            return bool(self.approval)
+            return bool(self.options.approval)
         try:
             return bool(self._approval_rule(validated, ctx))
         except BaseException as error:

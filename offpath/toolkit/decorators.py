@@ -5,46 +5,40 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
 from offpath.errors import SetupError
 from offpath.toolkit.definitions.callables import layers_of, name_of
+from offpath.toolkit.options import Options
 
+P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["tool", "lifespan", "before_call", "around_call"]
 _ATTRIBUTE = "__offpath__"
 
 
-class ToolOptions(TypedDict, total=False):
-    """docs/tools.md describes each option."""
-
-    name: str
-    description: str
-    timeout: float
-    retries: int
-    idempotent: bool
-    concurrency: int | None
-    rate: str | None
-    queue: str
-    chat: bool
-    isolate: bool
-    approval: bool | Callable[..., object]
-    approver: Literal["operator", "user"]
-    wait_timeout: float | None
-    status: str | Callable[..., str | None] | None
-
-
 class Mark(NamedTuple):
     role: Role
-    options: ToolOptions
+    options: dict[str, Any]  # As given. They are checked when the tool is loaded.
     hides: Callable[..., Any] | None  # A marked function of the same name, earlier in the same file.
 
 
-@overload
-def tool(function: F, /, **options: Unpack[ToolOptions]) -> F: ...
-@overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-def tool(function: F | None = None, /, **options: Unpack[ToolOptions]) -> F | Callable[[F], F]:
+class ToolDecorator(Protocol[P]):
+    """Let the model request this function. Its type hints and docstring become the declaration."""
+
+    @overload
+    def __call__(self, function: F, /, *args: P.args, **options: P.kwargs) -> F: ...
+    @overload
+    def __call__(self, *args: P.args, **options: P.kwargs) -> Callable[[F], F]: ...
+
+
+def _takes_fields_of(model: Callable[P, object]) -> Callable[[Callable[..., Any]], ToolDecorator[P]]:
+    """Shows editors and type checkers the model's fields as the decorator's keywords. It does nothing at run time."""
+    return lambda decorator: decorator
+
+
+@_takes_fields_of(Options)
+def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     """Let the model request this function. Its type hints and docstring become the declaration."""
     if function is None:
         return lambda function: _marked(function, "tool", options)
@@ -120,7 +114,7 @@ def place_of(function: Callable[..., Any]) -> str:
     return f"{code.co_filename}, line {code.co_firstlineno}" if code else f"module {getattr(inner, '__module__', '?')}"
 
 
-def _marked(function: F, role: Role, options: ToolOptions) -> F:
+def _marked(function: F, role: Role, options: dict[str, Any]) -> F:
     if role == "tool" and is_celery_task(function):
         task = MarkedTask(function)
         setattr(task, _ATTRIBUTE, Mark(role, options, None))

@@ -23,22 +23,24 @@ def _function_or(kind: Any, wording: str) -> BeforeValidator:
 
 
 class Options(BaseModel):
+    """The keywords of `@tool`, and the same keys in JSON files. docs/tools.md describes each."""
+
     model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
     name: str | None = None
     description: str | None = None
     timeout: Seconds = 300
-    retries: int = Field(0, ge=0)
+    retries: int = Field(default=0, ge=0)
     idempotent: bool = False
-    concurrency: int | None = Field(None, gt=0)
+    concurrency: int | None = Field(default=None, gt=0)
     rate: str | None = None
-    queue: str = Field("default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    queue: str = Field(default="default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
     chat: bool = True
     isolate: bool = False
     approval: Annotated[bool | Callable[..., object], _function_or(bool, "true, false")] = False
     approver: Literal["operator", "user"] = "operator"
     wait_timeout: Seconds | None = None
-    status: Annotated[str | Callable[..., object] | None, _function_or(str | None, "text")] = None
+    status: Annotated[str | Callable[..., str | None] | None, _function_or(str | None, "text")] = None
 
 
 def checked(model: type[M], values: Mapping[str, Any]) -> M:

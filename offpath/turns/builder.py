@@ -27,8 +27,8 @@ class TurnBuilder:
     def __init__(self, settings: Settings, toolbox: Toolbox, targets: Targets) -> None:
         self._settings = settings
         self._targets = targets
-        self._chat_tools = {name: tool for name, tool in toolbox.tools.items() if tool.chat}
-        slowest = max((tool.timeout for tool in self._chat_tools.values()), default=0)
+        self._chat_tools = {name: tool for name, tool in toolbox.tools.items() if tool.options.chat}
+        slowest = max((tool.options.timeout for tool in self._chat_tools.values()), default=0)
         self.bounds = Bounds(
             step_timeout=milliseconds(settings.model_timeout + CHECKS_SECONDS),
             turn_timeout=milliseconds(settings.turn_timeout or DEFAULT_WORKING_SECONDS + slowest),

@@ -221,7 +221,7 @@ assert (till.cached(1), Till.static_inside(1), Till.class_inside(1)) == (3, 1, "
         "class_outside": "Till",
         "tenfold": 150,
     }
-    assert bench.toolbox.tools["convert"].approval is True
+    assert bench.toolbox.tools["convert"].options.approval is True
 
 
 @pytest.mark.parametrize(

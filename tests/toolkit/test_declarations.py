@@ -154,6 +154,11 @@ def test_the_defaults_are_the_safe_ones():
     async def coroutine(): ...
 
     tool = as_tool(plain)
-    assert (tool.timeout, tool.retries, tool.idempotent, tool.approver) == (300, 0, False, "operator")
+    assert (tool.options.timeout, tool.options.retries, tool.options.idempotent, tool.options.approver) == (
+        300,
+        0,
+        False,
+        "operator",
+    )
     places = [each.runs_in for each in (tool, as_tool(coroutine), as_tool(coroutine, isolate=True))]
     assert places == ["thread", "async", "process"]

@@ -70,9 +70,9 @@ def test_during_a_rotation_either_secret_verifies(site, bench_with):
 
 
 def test_it_takes_the_options_and_checks_of_any_tool(bench_with):
-    assert not bench_with().toolbox.tools["refund"].idempotent
+    assert not bench_with().toolbox.tools["refund"].options.idempotent
     tool = bench_with(name="repay", timeout=5, approval=True, status="Repaying {amount}").toolbox.tools["repay"]
-    assert (tool.timeout, tool.needs_approval({}, Context())) == (5, True)
+    assert (tool.options.timeout, tool.needs_approval({}, Context())) == (5, True)
     assert tool.status_text({"amount": 5}, Context()) == "Repaying 5"
     assert "amount: 'all' is not of type 'integer'" in rejection(tool, {"amount": "all"}).message
 

@@ -63,7 +63,7 @@ def test_tools_take_the_operators_options_and_never_the_servers_hints(mcp_bench)
     entry = PLAIN | {"prefix": "p_", "only": ["echo", "files.read"], "defaults": {"approval": True}, "tools": options}
     bench = mcp_bench(plain=entry | {"autoApprove": ["files.read"]}, off={"command": "absent", "disabled": True})
     assert {
-        name: (tool.declaration.description, tool.idempotent, tool.approval)
+        name: (tool.declaration.description, tool.options.idempotent, tool.options.approval)
         for name, tool in bench.toolbox.tools.items()
     } == {"say": ("Say it.", True, False), "p_files_read": ("files.read", False, True)}
     assert result_of(bench.once("p_files_read"))["name"] == "files.read"

@@ -39,17 +39,19 @@ class Checks:
         The call may have been planned before a deploy, so the code that is about to run has the last word.
         """
         tool, arguments = self._tool(task.name), jsontext.loads(task.arguments)
-        if task.repeat and not tool.idempotent:
+        if task.repeat and not tool.options.idempotent:
             message = "The tool is no longer idempotent, so it is not run again. The outcome is unknown."
             return {}, failure("not_repeated", message)._replace(status="crashed")
-        if task.facts.turn_id and not tool.chat:
+        if task.facts.turn_id and not tool.options.chat:
             raise Rejected("unknown_tool", "The tool did not run, because it is no longer offered in chat.")
         validated = await _off_loop(tool, lambda: tool.validate(arguments))
         if task.screen:
             await self._toolbox.screen(tool.name, validated, ctx)
         if task.approved_by:
             await _off_loop(tool, lambda: _check_approval(tool, task, arguments))
-        elif tool.approval and (shown := await _off_loop(tool, lambda: to_approve(tool, arguments, validated, ctx))):
+        elif tool.options.approval and (
+            shown := await _off_loop(tool, lambda: to_approve(tool, arguments, validated, ctx))
+        ):
             return validated, Decision(to_approve=shown)
         return validated, None
 
@@ -68,7 +70,7 @@ class Checks:
 
 def _check_approval(tool: Tool, task: Run, arguments: Any) -> None:
     """It is not asked for a second time, since a repeat of the first approval would answer that unseen."""
-    if task.approved_by == "user" and tool.approval and tool.approver != "user":
+    if task.approved_by == "user" and tool.options.approval and tool.options.approver != "user":
         change = "now needs an operator's approval"
     elif task.defaults_shown and not tool.runs_as_shown(arguments):
         change = "has gained an argument that the approver did not see"

@@ -16,7 +16,7 @@ from .supervisor import Group, Supervisor
 async def run_isolated(settings: Settings, toolbox: Toolbox, tool: Tool, arguments: Any, ctx: Context) -> Outcome:
     """Raises Rejected, TimeoutError or SetupError."""
     facts = CallFacts(ctx.call_id, ctx.tenant, jsontext.dumps({"vars": ctx.vars}).decode())
-    assignment = Assignment(Run(tool.name, jsontext.dumps(arguments).decode(), facts), tool.timeout)
+    assignment = Assignment(Run(tool.name, jsontext.dumps(arguments).decode(), facts), tool.options.timeout)
     assignment.on_progress = ctx.on_progress
     processes, group = Supervisor(settings, toolbox, "offpath-call"), Group(isolated=True, mcp=tool.needs_mcp)
     try:
