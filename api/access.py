@@ -13,7 +13,7 @@ from offpath.settings import KEYLESS_TENANT
 from offpath.store import StoreUnavailable
 
 from .problems import Problem, as_problem
-from .rate_limit import Allowance
+from .rate_limit import RateLimiter
 from .responses.errors import sdk_error
 from .services import Caller, Services
 
@@ -33,7 +33,7 @@ class Access:
         self._app = app
         self._services = services
         self._settings = services.settings
-        self._allowance = Allowance(services.store, parse_rate(services.settings.request_rate))
+        self._rate_limiter = RateLimiter(services.store, parse_rate(services.settings.request_rate))
         # By digest, so that the time a lookup takes says nothing of a key.
         self._tenants = {_digest(key.encode()): tenant for key, tenant in services.settings.tenants_by_key.items()}
 
@@ -63,7 +63,7 @@ class Access:
         else:
             caller = Caller(self._by_key(headers.get(b"authorization", b"")), origin)
             if path != "/metrics":
-                await self._allowance.take(caller.tenant)
+                await self._rate_limiter.take(caller.tenant)
         scope["offpath.caller"] = caller
 
     def _check_not_a_stranger(self, host: re.Match[str], origin: str) -> None:
@@ -85,7 +85,7 @@ class Access:
         grant = self._services.links.read(token)
         if not grant or grant.tenant not in (self._tenants.values() or [KEYLESS_TENANT]):
             raise _unauthorized("This link has expired, or is not valid.")
-        self._allowance.take_for_link(grant.subject)
+        self._rate_limiter.take_for_link(grant.subject)
         if path == f"/v1/calls/{grant.subject}/result":
             return Caller(grant.tenant, origin, token, callback=grant.subject)
         reached = _LINK_PATH.fullmatch(path)

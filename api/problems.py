@@ -14,7 +14,7 @@ from offpath.errors import InvalidRequest
 from offpath.store import Refused, StoreUnavailable
 from offpath.toolkit.text import one_line, path_text
 
-MOST_FAULTS_LISTED = 20
+MAX_FAULTS_LISTED = 20
 
 # The store's refusals: status, seconds to wait, and what to say.
 _REFUSALS: dict[str, tuple[int, int | None, str]] = {
@@ -56,7 +56,7 @@ EXPECTED = (Problem, InvalidRequest, Refused, StoreUnavailable, RequestValidatio
 
 def invalid(faults: Iterable[tuple[str, str]], code: str = "invalid_request") -> Problem:
     """Each fault is a field, or "" for the whole request, and what is wrong with it."""
-    shown = [(one_line(field, 100), one_line(cause, 400)) for field, cause in list(faults)[:MOST_FAULTS_LISTED]]
+    shown = [(one_line(field, 100), one_line(cause, 400)) for field, cause in list(faults)[:MAX_FAULTS_LISTED]]
     detail = "; ".join(f"{field}: {cause}" if field else cause for field, cause in shown)
     return Problem(422, code, detail, errors=[{"field": field, "message": cause} for field, cause in shown])
 
@@ -68,7 +68,7 @@ def from_pydantic(errors: Sequence[Mapping[str, Any]]) -> Problem:
     def field(error: Mapping[str, Any]) -> str:
         return path_text([part for part in error["loc"] if not str(part).startswith("<")])  # Less unions' tags.
 
-    return invalid((field(error), cause(error)) for error in errors[:MOST_FAULTS_LISTED])
+    return invalid((field(error), cause(error)) for error in errors[:MAX_FAULTS_LISTED])
 
 
 def as_problem(error: Exception) -> Problem:

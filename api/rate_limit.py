@@ -22,7 +22,7 @@ class _Lease:
     renewal: "asyncio.Task[None] | None" = None
 
 
-class Allowance:
+class RateLimiter:
     """A tenant's limit holds over all API processes. Each borrows a little at a time, so most requests ask no one."""
 
     def __init__(self, store: Store, rate: Rate) -> None:

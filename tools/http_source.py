@@ -26,7 +26,7 @@ from offpath.webhooks.signing import signed_headers
 from .source_file import Address, Expanded, Headers, blaming, read_entries
 
 CONNECT_SECONDS = 10
-LONGEST_WAIT = 3600
+MAX_WAIT_SECONDS = 3600
 # Shorter than servers keep one, since a request that meets a closing connection has an unknown outcome.
 IDLE_CONNECTION_SECONDS = 1
 
@@ -143,7 +143,7 @@ def _fault(reply: aiohttp.ClientResponse, content: bytes) -> Exception:
         reply.status == HTTPStatus.SERVICE_UNAVAILABLE and after is not None
     ):
         return Retry(
-            f"The tool did not run: its endpoint is busy ({reply.status}).", after and min(after, LONGEST_WAIT)
+            f"The tool did not run: its endpoint is busy ({reply.status}).", after and min(after, MAX_WAIT_SECONDS)
         )
     answered = f"The endpoint answered {reply.status}."
     if reply.status >= 500:

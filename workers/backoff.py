@@ -5,10 +5,10 @@ import random
 from offpath.store.work import milliseconds
 
 FIRST_SECONDS = 0.5
-LONGEST_SECONDS = 60
+MAX_SECONDS = 60
 
 
 def retry_delay(retried: int, asked_for: float | None) -> int:
     """In milliseconds. Jitter only lengthens it, so no attempt comes before it was asked for."""
-    seconds = min(FIRST_SECONDS * 2 ** min(retried, 20), LONGEST_SECONDS) if asked_for is None else asked_for
+    seconds = min(FIRST_SECONDS * 2 ** min(retried, 20), MAX_SECONDS) if asked_for is None else asked_for
     return milliseconds(seconds * random.uniform(1, 1.25))

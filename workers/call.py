@@ -62,14 +62,14 @@ async def _attempt(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group
     except NotStarted as refusal:
         if refusal.cause != "broken" or claim["declined"] < MAX_BROKEN_STARTS:
             return {"status": "declined"}
-        told = "The tool did not run, because its process could not start."
-        error = error_json("tool_exception", f"{told} {refusal.detail}")
-        return {"status": "failed", "error": error, "model_view": error_json("tool_exception", told)}
+        model_view = "The tool did not run, because its process could not start."
+        error = error_json("tool_exception", f"{model_view} {refusal.detail}")
+        return {"status": "failed", "error": error, "model_view": error_json("tool_exception", model_view)}
     except Lost as loss:
         if claim["idempotent"] and not group.isolated:
             return {"status": "lost", "suspect": loss.suspect}
-        told = "The tool's process died, so whether it did its work is unknown."
-        answer = failure("tool_crashed", f"The tool's process {loss.how}.", told)._replace(status="crashed")
+        model_view = "The tool's process died, so whether it did its work is unknown."
+        answer = failure("tool_crashed", f"The tool's process {loss.how}.", model_view)._replace(status="crashed")
     if answer is None:
         raise asyncio.CancelledError
     if isinstance(answer, Decision):

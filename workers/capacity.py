@@ -19,7 +19,7 @@ class Capacity:
         self.free = slots
         self.backlog = False  # As the last claim found the queue.
         self.held_back = False
-        self._slots = slots
+        self.slots = slots
         self._budget = budget
         self._bytes = {"medium": budget, "large": budget}
         self._held: dict[str, Counter[str]] | None = defaultdict(Counter) if shared_out else None
@@ -47,7 +47,7 @@ class Capacity:
                 await self._freed.wait()
 
     @contextmanager
-    def offer_to_queue(self, messages: int) -> Iterator[Room]:
+    def reserve_for_queue(self, messages: int) -> Iterator[Room]:
         """Sets aside what a claim may take, while it is under way."""
         room: Room = {"slots": self.free, "budget": self._budget, "bytes": dict(self._bytes)}
         if self._held is not None:
@@ -57,11 +57,11 @@ class Capacity:
 
     def slots_for_followers(self, wanted: int) -> int:
         if self._held is not None:  # Past the half, work goes through the queue, where the store shares it out.
-            return wanted if self.free - wanted >= self._slots / 2 and self._bytes["medium"] >= self._budget / 2 else 0
+            return wanted if self.free - wanted >= self.slots / 2 and self._bytes["medium"] >= self._budget / 2 else 0
         return 0 if self.backlog and self.free < wanted + PLENTY_OF_SLOTS else min(wanted, self.free)
 
     @contextmanager
-    def offer_to_followers(self, slots: int) -> Iterator[Room]:
+    def reserve_for_followers(self, slots: int) -> Iterator[Room]:
         """Sets aside what a finish may take, while it is under way. Large work always goes through the queue."""
         medium = 0 if self.held_back else self._bytes["medium"] // FOLLOWERS_PART_OF_BYTES
         scarce = self.free < slots + PLENTY_OF_SLOTS

@@ -3,23 +3,23 @@
 from offpath import jsontext
 from offpath.settings import Settings
 from offpath.store.calls import CallOutcome
-from offpath.toolkit import Outcome, told_result
+from offpath.toolkit import Outcome, model_view_of
 
 from .job import error_json
 
 
 def ending_of(settings: Settings, outcome: Outcome, shows_model: bool, idempotent: bool) -> CallOutcome:
     if outcome.result is not None:
-        told = told_result(outcome.result, settings.model_result_bytes) if shows_model else None
-        return {"status": "succeeded", "result": outcome.result, "model_view": told}
+        model_view = model_view_of(outcome.result, settings.model_result_bytes) if shows_model else None
+        return {"status": "succeeded", "result": outcome.result, "model_view": model_view}
     assert outcome.error
-    error, told = (
+    error, model_view = (
         jsontext.dumps(outcome.error),
-        error_json(outcome.error["code"], outcome.told) if outcome.told else None,
+        error_json(outcome.error["code"], outcome.model_view) if outcome.model_view else None,
     )
     if outcome.status == "crashed" and not idempotent:
-        return {"status": "interrupted", "error": error, "model_view": told}
-    return {"status": "failed", "error": error, "model_view": told}
+        return {"status": "interrupted", "error": error, "model_view": model_view}
+    return {"status": "failed", "error": error, "model_view": model_view}
 
 
 def timed_out(seconds: float, idempotent: bool) -> Outcome:

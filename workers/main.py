@@ -106,12 +106,12 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         duties = [asyncio.create_task(chore) for chore in (*chores, _offer_tools(worker))]
         if (results := CeleryResults(worker, groups)).tools:
             duties.append(asyncio.create_task(results.poll_forever()))
-        intakes = pool.open()
+        consumers = pool.open()
         heartbeat.start()
         node.start()
         log.debug("Worker %s is ready", worker.id)
 
-        await _first_of(signals.get(), node.shutdown_requested.wait(), _failure_of([*duties, *intakes]))
+        await _first_of(signals.get(), node.shutdown_requested.wait(), _failure_of([*duties, *consumers]))
         await _first_of(drain(pool, settings.shutdown_grace), signals.get())
         for job in list(pool.jobs.values()):
             job.stop()

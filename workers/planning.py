@@ -20,17 +20,17 @@ from offpath.toolkit.names import MAX_NAME_CHARS, intended_name
 from .checks import RequestChecks
 from .job import Worker, error_json
 from .processes.messages import CallFacts
-from .turn_options import read_offer
+from .turn_options import resolve_options
 
-MOST_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
-_MOST_NAMES_LISTED = 20
-_MOST_CHARS_SEARCHED_ON_LOOP = 20_000  # Text that is dense with numbers takes up to 2 ms for each 1,000 characters.
+MAX_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
+_MAX_NAMES_LISTED = 20
+_MAX_CHARS_SEARCHED_ON_LOOP = 20_000  # Text that is dense with numbers takes up to 2 ms for each 1,000 characters.
 
 
 async def missing_from(entries: list[str], values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """The values that these history entries do not ground. A long search would stall the worker's other turns."""
     history = map(jsontext.loads, reversed(entries))
-    if sum(map(len, entries)) <= _MOST_CHARS_SEARCHED_ON_LOOP:
+    if sum(map(len, entries)) <= _MAX_CHARS_SEARCHED_ON_LOOP:
         return ungrounded(values, history)
     return await asyncio.to_thread(ungrounded, values, history)
 
@@ -41,7 +41,7 @@ class Planner:
     def __init__(self, worker: Worker, claim: StepClaim) -> None:
         self._worker = worker
         self._claim = claim
-        self.offer = read_offer(worker, claim["options"])
+        self.turn_options = resolve_options(worker, claim["options"])
         self._failed_in: defaultdict[str, set[int]] = defaultdict(set)
         self._interrupted: set[str] = set()
         for failure in claim["failures"]:
@@ -51,16 +51,16 @@ class Planner:
         self.answer_now = (
             claim["step"] >= worker.settings.max_steps
             or claim["calls"] >= worker.settings.max_calls
-            or any(len(steps) > MOST_FAILURES for steps in self._failed_in.values())
+            or any(len(steps) > MAX_FAILURES for steps in self._failed_in.values())
         )
 
     async def plan(self, requests: list[RequestedCall]) -> list[CallPlan]:
         """It also corrects each request's name, so that the history holds the tool's own."""
         for request in requests:
-            if request["name"] not in self.offer.tools and len(request["name"]) <= 2 * MAX_NAME_CHARS:
+            if request["name"] not in self.turn_options.tools and len(request["name"]) <= 2 * MAX_NAME_CHARS:
                 request["name"] = self._intended(request["name"])
         plans = (self._plan(number, request) for number, request in enumerate(requests, self._claim["calls"] + 1))
-        tools = (self.offer.tools.get(request["name"]) for request in requests)
+        tools = (self.turn_options.tools.get(request["name"]) for request in requests)
         # Users' code may be slow. Without any, tasks would cost more than the checks.
         if self._worker.toolbox.has_hooks or any(isinstance(tool, Tool) and tool.has_checks for tool in tools):
             return await asyncio.gather(*plans)
@@ -68,7 +68,7 @@ class Planner:
 
     async def _plan(self, number: int, request: RequestedCall) -> CallPlan:
         name, arguments = request["name"][:MAX_NAME_CHARS], request["arguments"]
-        tool = self.offer.tools.get(request["name"])
+        tool = self.turn_options.tools.get(request["name"])
         metric_name = name if isinstance(tool, Tool) else "(client)" if tool else "(unknown)"
         plan: CallPlan = {"name": name, "metric_name": metric_name, "arguments": jsontext.dumps(arguments)}
         try:
@@ -92,9 +92,9 @@ class Planner:
 
     def _intended(self, requested: str) -> str:
         # With the tools that this turn withholds, so that a request for one of those runs no other.
-        names = self.offer.tools.keys() | self._worker.toolbox.tools.keys()
-        name = intended_name(requested, names, aliases_of(self.offer.declarations))
-        return name if name and name in self.offer.tools else requested
+        names = self.turn_options.tools.keys() | self._worker.toolbox.tools.keys()
+        name = intended_name(requested, names, aliases_of(self.turn_options.declarations))
+        return name if name and name in self.turn_options.tools else requested
 
     def _dispatch(self, tool: Tool | ClientTool, decision: Decision) -> CallPlan:
         wait_timeout = self._worker.settings.wait_timeout
@@ -115,9 +115,9 @@ class Planner:
         return plan
 
     def _unknown(self, name: str) -> Rejected:
-        aliases = dict(aliases_of(self.offer.declarations))
-        names = [aliases.get(offered, offered) for offered in self.offer.tools]
-        if len(names) > _MOST_NAMES_LISTED:
+        aliases = dict(aliases_of(self.turn_options.declarations))
+        names = [aliases.get(offered, offered) for offered in self.turn_options.tools]
+        if len(names) > _MAX_NAMES_LISTED:
             advice = f"The nearest names are: {', '.join(get_close_matches(name, names, 5, 0))}."
         else:
             advice = f"The tools are: {', '.join(names)}." if names else "Answer without tools."
@@ -127,7 +127,7 @@ class Planner:
         if signature in self._interrupted:
             message = "The same call was interrupted and may have taken effect, so it is not run again. Tell the user."
             raise Rejected("repeated_call", message)
-        if len(self._failed_in.get(signature, ())) >= MOST_FAILURES:
+        if len(self._failed_in.get(signature, ())) >= MAX_FAILURES:
             raise Rejected("repeated_call", "The same call has already failed twice. Answer with what you have.")
 
     async def _check_grounded(self, values: list[tuple[str, Any]]) -> None:

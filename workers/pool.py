@@ -21,7 +21,7 @@ from .job import Handler, Job, Worker
 
 log = logging.getLogger("offpath.worker")
 
-MOST_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
+MAX_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
 SHARED_ROWS = 1 / 16  # These go through the queue, so that a batch spreads to workers that have none of it.
 HELD_BACK_PAUSE = 0.05  # Seconds between looks for new work, while all that is queued must wait.
 
@@ -30,7 +30,6 @@ class _Queue:
     def __init__(self, url: str, name: str, slots: int, budget: int) -> None:
         self.name = name
         self.reader = QueueReader(url, name)
-        self.slots = slots
         self.capacity = Capacity(slots, budget, shared_out=name == "deliveries")
 
 
@@ -51,18 +50,18 @@ class Pool:
         self._events = events
         self._tokens = itertools.count(1)
         self._running: set[asyncio.Task[None]] = set()
-        self._intakes: list[asyncio.Task[None]] = []
+        self._consumers: list[asyncio.Task[None]] = []
         self._claiming: set[asyncio.Task[Any] | None] = set()
         self._draining = False
 
     def open(self) -> list[asyncio.Task[None]]:
-        self._intakes = [asyncio.create_task(self._take_from(queue)) for queue in self._queues.values()]
-        return self._intakes
+        self._consumers = [asyncio.create_task(self._take_from(queue)) for queue in self._queues.values()]
+        return self._consumers
 
     def consuming(self) -> dict[str, int]:
         """The slots of each queue that it takes from."""
         queues = [queue for queue in self._queues.values() if queue.reader.connected and not self._draining]
-        return {queue.name: queue.slots for queue in queues}
+        return {queue.name: queue.capacity.slots for queue in queues}
 
     def stop_job(self, ticket: str) -> None:
         if job := self.jobs.get(ticket):
@@ -71,10 +70,10 @@ class Pool:
     async def drain(self) -> None:
         """Take nothing new, and wait for what is running."""
         self._draining = True
-        for intake in self._intakes:
-            if intake not in self._claiming:  # What is being claimed is ours to run.
-                intake.cancel()
-        await asyncio.wait(self._intakes)
+        for consumer in self._consumers:
+            if consumer not in self._claiming:  # What is being claimed is ours to run.
+                consumer.cancel()
+        await asyncio.wait(self._consumers)
         await self.wait_for_jobs()
 
     async def wait_for_jobs(self) -> None:
@@ -82,7 +81,7 @@ class Pool:
             await asyncio.wait(self._running)
 
     async def _take_from(self, queue: _Queue) -> None:
-        capacity, most = queue.capacity, MOST_TAKEN_AT_ONCE
+        capacity, most = queue.capacity, MAX_TAKEN_AT_ONCE
         try:
             while not self._draining:
                 if not capacity.free:
@@ -93,7 +92,7 @@ class Pool:
                 capacity.held_back = capacity.held_back and bool(ids)
                 started = await self._claim(queue, ids) if ids else 0
                 # The messages of work that is held back return to the queue, so popping many would be wasted.
-                most = min(2 * started + 1, MOST_TAKEN_AT_ONCE) if capacity.held_back else MOST_TAKEN_AT_ONCE
+                most = min(2 * started + 1, MAX_TAKEN_AT_ONCE) if capacity.held_back else MAX_TAKEN_AT_ONCE
                 if capacity.held_back and not started:
                     await capacity.wait_for_release(HELD_BACK_PAUSE)
         finally:
@@ -101,13 +100,13 @@ class Pool:
 
     async def _claim(self, queue: _Queue, ids: list[str]) -> int:
         """Returns how many jobs started."""
-        worker, intake, claims = self._worker, asyncio.current_task(), Claims()
+        worker, consumer, claims = self._worker, asyncio.current_task(), Claims()
         token, history_bytes = next(self._tokens), worker.settings.history_bytes
-        self._claiming.add(intake)
+        self._claiming.add(consumer)
         # A fault is logged already, and the sweep sends the messages again.
-        with suppress(StoreFault), queue.capacity.offer_to_queue(len(ids)) as room:
+        with suppress(StoreFault), queue.capacity.reserve_for_queue(len(ids)) as room:
             claims = await self._work.claim(worker.id, token, queue.name, ids, history_bytes, room)
-        self._claiming.discard(intake)
+        self._claiming.discard(consumer)
         for claim in claims:
             self._start(claim)
         queue.capacity.backlog, queue.capacity.held_back = claims.backlog, claims.held_back
@@ -150,10 +149,10 @@ class Pool:
     async def _finish(self, claim: Claim, outcome: Outcome) -> None:
         """Takes on what follows in the same round trip, where there is room for it."""
         worker, room = self._worker, {}
-        with ExitStack() as offers:
+        with ExitStack() as reservations:
             for name, wanted in () if self._draining else _may_follow(claim, outcome).items():
                 if (queue := self._queues.get(name)) and (slots := queue.capacity.slots_for_followers(wanted)):
-                    room[name] = offers.enter_context(queue.capacity.offer_to_followers(slots))
+                    room[name] = reservations.enter_context(queue.capacity.reserve_for_followers(slots))
             history_bytes = worker.settings.history_bytes
             followers = await self._work.finish(worker.id, claim["ticket"], outcome, room, history_bytes)
         for follower in followers:
@@ -164,7 +163,7 @@ def _may_follow(claim: Mapping[str, Any], outcome: Any) -> Mapping[str, int]:
     """How much work this outcome may ready in the same turn or batch, by queue."""
     if "calls" in outcome:
         queues = [plan["queue"] for plan in outcome["calls"] if plan["status"] == "queued"]
-        return Counter(queues[:MOST_TAKEN_AT_ONCE])
+        return Counter(queues[:MAX_TAKEN_AT_ONCE])
     if claim["task"] == "offpath.step":
         return {"deliveries": 1}
     if claim["task"] != "offpath.call":

@@ -23,9 +23,9 @@ async def run_step(worker: Worker, job: Job[StepClaim]) -> StepOutcome:
     claim = job.claim
     slow = len(claim["options"]) > QUICK_SCHEMA_BYTES and "client_tools" in read_options(claim["options"])
     planner = await asyncio.to_thread(Planner, worker, claim) if slow else Planner(worker, claim)
-    offer = planner.offer
-    prompt = Prompt(offer.system, claim["history"], offer.declarations, planner.answer_now)
-    text = _TextStream(worker.store.work, claim["ticket"]) if offer.stream else None
+    turn_options = planner.turn_options
+    prompt = Prompt(turn_options.system, claim["history"], turn_options.declarations, planner.answer_now)
+    text = _TextStream(worker.store.work, claim["ticket"]) if turn_options.stream else None
     requests = _open_requests[worker.settings.model]
     if not await requests.wait_to_send():
         return {"status": "retry", "unsent": True}

@@ -29,7 +29,7 @@ async def sweep_forever(worker: Worker, wake: asyncio.Event) -> None:
 async def watch_redis(worker: Worker) -> None:
     while True:
         with suppress(StoreFault):
-            await worker.store.mend_after_restart()
+            await worker.store.reconcile_after_restart()
         await asyncio.sleep(1)
 
 

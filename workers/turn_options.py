@@ -10,7 +10,7 @@ from offpath.toolkit import ClientTool, Tool, client_tool
 from .job import Worker
 
 
-class Offer(NamedTuple):
+class ResolvedOptions(NamedTuple):
     system: str | None
     tools: dict[str, Tool | ClientTool]
     declarations: tuple[Declaration, ...]
@@ -18,7 +18,7 @@ class Offer(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def read_offer(worker: Worker, options_json: str) -> Offer:
+def resolve_options(worker: Worker, options_json: str) -> ResolvedOptions:
     options = read_options(options_json)
     chosen = set(options["tools"]) if "tools" in options else worker.toolbox.tools
     tools: dict[str, Tool | ClientTool] = {
@@ -27,4 +27,6 @@ def read_offer(worker: Worker, options_json: str) -> Offer:
     for declared in options.get("client_tools", ()):
         tools[declared["name"]] = client_tool(declared["name"], declared.get("description"), declared.get("parameters"))
     declarations = tuple(tool.declaration for tool in tools.values())
-    return Offer(options.get("system", worker.settings.system), tools, declarations, options.get("stream", False))
+    return ResolvedOptions(
+        options.get("system", worker.settings.system), tools, declarations, options.get("stream", False)
+    )

@@ -58,7 +58,7 @@ async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCh
     async with received(request.stream()) as body, opened(body.file, form, options) as source:
         if form == "json" and isinstance(source, Text):
             options = validated(BatchOptions, _merged(given, await options_in_document(source)))
-        # The same rows at another width are the same batch, and must not run twice.
+        # The same rows at another concurrency are the same batch, and must not run twice.
         left_out = {"concurrency", *(name for name in _FINGERPRINTED_IF_GIVEN if getattr(options, name) is None)}
         asked = [form, options.model_dump(exclude=left_out), body.digest]
         identity = Identity(tenant=tenant, key=key, fingerprint=key and fingerprint(asked))

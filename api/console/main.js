@@ -29,7 +29,7 @@ async function showAddress(turn) {
   shownAddress = null;
   timeline?.stop();
   timeline = turn ? new Timeline(turn, turnChanged) : null;
-  byId("course").replaceChildren(...(timeline ? [timeline.node] : notice));
+  byId("lifecycle").replaceChildren(...(timeline ? [timeline.node] : notice));
   await chat.open(turn);
   if (address !== location.hash) return;
   shownAddress = address;
@@ -77,7 +77,7 @@ byId("new-conversation").onclick = () => {
 addEventListener("hashchange", refresh);
 // A hidden tab gives up its stream: a few of them would use up the browser's connections to this host.
 document.addEventListener("visibilitychange", () => (document.hidden ? timeline?.stop() : timeline?.follow()));
-setInterval(() => timeline?.course.turn.ended_at || timeline?.draw(), CLOCK_MILLISECONDS);
+setInterval(() => timeline?.lifecycle.turn.ended_at || timeline?.draw(), CLOCK_MILLISECONDS);
 
 for (;;) {
   if (!document.hidden) await refresh();

@@ -1,7 +1,7 @@
 // The chosen turn, live.
 
 import { post } from "./api.js";
-import { Course } from "./course.js";
+import { Lifecycle } from "./lifecycle.js";
 import { Deliveries } from "./deliveries.js";
 import { attempt, byId, el, keepingUp, liveList, setStatus, setText } from "./dom.js";
 import { entryView } from "./entries.js";
@@ -21,7 +21,7 @@ export class Timeline {
 
   /** `onChange(turn, draft)` hears of each change, with the answer's text so far. */
   constructor(turn, onChange) {
-    this.course = new Course(turn);
+    this.lifecycle = new Lifecycle(turn);
     this.onChange = onChange;
     const summary = el("div.summary", {}, el("div.row", {}, this.#badge, this.#figures, this.#cancel), this.#failure);
     this.#cancel.onclick = attempt(summary, () => post(`turns/${turn.id}/cancel`));
@@ -32,9 +32,9 @@ export class Timeline {
   follow() {
     if (this.#following) return;
     this.#following = new AbortController();
-    const { turn, lastEvent } = this.course;
+    const { turn, lastEvent } = this.lifecycle;
     followEvents(turn.id, lastEvent, this.#following.signal, (events) => this.#apply(events)).catch((error) => {
-      this.course.turn = { ...this.course.turn, error, ended_at: this.#span()[1] };
+      this.lifecycle.turn = { ...this.lifecycle.turn, error, ended_at: this.#span()[1] };
       this.draw();
     });
   }
@@ -45,11 +45,11 @@ export class Timeline {
   }
 
   refresh() {
-    return this.#deliveries.refresh(this.course.turn);
+    return this.#deliveries.refresh(this.lifecycle.turn);
   }
 
   draw() {
-    const { turn, entries } = this.course;
+    const { turn, entries } = this.lifecycle;
     const [from, to] = this.#span();
     setStatus(this.#badge, turn.status);
     setText(this.#figures, facts(duration(to - from), turn.ended_at && count(turn.usage.total_tokens, "token")));
@@ -59,15 +59,15 @@ export class Timeline {
   }
 
   #apply(events) {
-    for (const event of events) this.course.apply(event);
+    for (const event of events) this.lifecycle.apply(event);
     this.#clockLead = Math.max(this.#clockLead, events.at(-1).data.at - Date.now() / 1000);
-    if (this.course.turn.ended_at) this.draw();
-    else keepingUp(byId("course"), () => this.draw());
-    this.onChange(this.course.turn, this.course.draft);
+    if (this.lifecycle.turn.ended_at) this.draw();
+    else keepingUp(byId("lifecycle"), () => this.draw());
+    this.onChange(this.lifecycle.turn, this.lifecycle.draft);
   }
 
   #span() {
-    const { created_at, ended_at } = this.course.turn;
+    const { created_at, ended_at } = this.lifecycle.turn;
     return [created_at, ended_at ?? Date.now() / 1000 + this.#clockLead];
   }
 }

@@ -15,7 +15,7 @@ from ..services import services_of
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 250_000  # Parsing and checking take time by the value, and no other request is served meanwhile.
-_MOST_FAULTS_READ = 1000
+_MAX_FAULTS_READ = 1000
 
 
 async def read_json(request: Request) -> Any:
@@ -44,7 +44,7 @@ def validated(model: type[M], value: object) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        if error.error_count() > _MOST_FAULTS_READ:
+        if error.error_count() > _MAX_FAULTS_READ:
             raise invalid([("", f"The body has {error.error_count():,} unknown or invalid fields.")]) from None
         raise from_pydantic(error.errors(include_url=False, include_input=False)) from None
 

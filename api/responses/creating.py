@@ -22,7 +22,7 @@ from ..services import caller_of, services_of
 from ..turns.accepting import accept_turn, options_spec
 from .body import FunctionCall, FunctionCallOutput, InputMessage, ResponseRequest
 from .errors import faults_in_our_names
-from .segments import Json, Label, Leg, find_leg, read_leg
+from .segments import Description, Json, Segment, find_segment, read_segment
 from .transcript import is_system, missing_output, output_outcome, read_transcript, stray_output, system_texts
 
 _ECHOED = {"instructions", "previous_response_id", "tools", "tool_choice", "metadata", "background"}
@@ -32,76 +32,80 @@ _FIXED_FOR_A_TURN = ("webhook_url", "vars", "server_tools")
 async def create(request: Request, body: ResponseRequest) -> str:
     """Returns the response's id."""
     previous = await _previous(request, body)
-    label = _label(services_of(request).settings, body, previous)
+    description = _describe(services_of(request).settings, body, previous)
     first, asked = await _calls_answered(request, body)
     if previous and previous.calls and previous.calls[0]["id"] not in (call["id"] for call in asked):
         raise _outputs_first(body, previous.calls)
     if first:
-        return await _go_on(request, body, label, first, asked)
-    return await _begin(request, body, label, previous)
+        return await _go_on(request, body, description, first, asked)
+    return await _begin(request, body, description, previous)
 
 
-async def _previous(request: Request, body: ResponseRequest) -> Leg | None:
+async def _previous(request: Request, body: ResponseRequest) -> Segment | None:
     if body.previous_response_id is None:
         return None
     if body.conversation:
         raise invalid([("conversation", "send either this or previous_response_id")])
-    previous = await read_leg(request, body.previous_response_id, "previous_response_id")
+    previous = await read_segment(request, body.previous_response_id, "previous_response_id")
     if previous.status == "in_progress":
         raise invalid([("previous_response_id", "that response is still in progress; wait for it, or cancel it")])
     return previous
 
 
-def _label(settings: Settings, body: ResponseRequest, previous: Leg | None) -> Label:
+def _describe(settings: Settings, body: ResponseRequest, previous: Segment | None) -> Description:
     system = system_texts(body.input)
     if system and body.conversation:
         raise invalid([("input", "a conversation keeps no system or developer message, so use instructions")])
-    return Label(
+    return Description(
         echo={"model": settings.model, **body.model_dump(include=_ECHOED)},
-        system=[*dict.fromkeys([*(previous.label["system"] if previous else ()), *system])],
+        system=[*dict.fromkeys([*(previous.description["system"] if previous else ()), *system])],
         server_tools=body.server_tools,
         fixed={name: fingerprint(value) for name in _FIXED_FOR_A_TURN if (value := getattr(body, name)) is not None},
     )
 
 
-def _turn_request(body: ResponseRequest, label: Label, **fields: Any) -> TurnRequest:
-    system = label["system"] if body.instructions is None else [body.instructions, *label["system"]]
+def _turn_request(body: ResponseRequest, description: Description, **fields: Any) -> TurnRequest:
+    system = description["system"] if body.instructions is None else [body.instructions, *description["system"]]
     offered = body.tool_choice != "none"
     return TurnRequest.model_construct(
         system="\n\n".join(system) if system else None,
-        tools=label["server_tools"] if offered else [],
+        tools=description["server_tools"] if offered else [],
         client_tools=[ClientToolSpec(**tool.model_dump(exclude={"type", "strict"})) for tool in body.tools if offered],
         stream=body.stream,
         **fields,
     )
 
 
-async def _begin(request: Request, body: ResponseRequest, label: Label, previous: Leg | None) -> str:
+async def _begin(request: Request, body: ResponseRequest, description: Description, previous: Segment | None) -> str:
     attempt = services_of(request).retries.track(request, caller_of(request).tenant, body)
     turn_id = attempt and await attempt.earlier_turn()
-    turn_id = turn_id or await _accept(request, body, label, previous, attempt.stored if attempt else None)
+    turn_id = turn_id or await _accept(request, body, description, previous, attempt.stored if attempt else None)
     if attempt:
         attempt.holds(turn_id)
     return response_id(turn_id, 0)
 
 
 async def _accept(
-    request: Request, body: ResponseRequest, label: Label, previous: Leg | None, attempt: StoredAttempt | None
+    request: Request,
+    body: ResponseRequest,
+    description: Description,
+    previous: Segment | None,
+    attempt: StoredAttempt | None,
 ) -> str:
     earlier, message, later = read_transcript(body.input, services_of(request).settings)
     shared = body.model_dump(include={"webhook_url", "vars", "metadata"})
-    turn = _turn_request(body, label, message=message, conversation_id=body.conversation, **shared)
-    framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(label), attempt)
+    turn = _turn_request(body, description, message=message, conversation_id=body.conversation, **shared)
+    framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(description), attempt)
     with _in_our_names():
         turn_id, _ = await accept_turn(request, turn, framing, envelope="openai")
     return turn_id
 
 
-async def _calls_answered(request: Request, body: ResponseRequest) -> tuple[Leg | None, list[Json]]:
-    """If the input ends with the output of a call made here: that turn's first leg, and the calls of that step."""
+async def _calls_answered(request: Request, body: ResponseRequest) -> tuple[Segment | None, list[Json]]:
+    """If the input ends with the output of a call made here: that turn's first segment, and the calls of that step."""
     last = next((item for item in reversed(body.input) if not is_system(item)), None)
     if isinstance(last, FunctionCallOutput) and (turn_id := await _turn_of(request, last.call_id)):
-        first = await find_leg(request, turn_id, 0)
+        first = await find_segment(request, turn_id, 0)
         for calls in client_calls(first.turn).values() if first else ():
             if any(call["id"] == last.call_id for call in calls):
                 return first, calls
@@ -112,25 +116,27 @@ async def _turn_of(request: Request, call_id: str) -> str | None:
     return await services_of(request).store.turns.turn_of_call(caller_of(request).tenant, call_id)
 
 
-async def _go_on(request: Request, body: ResponseRequest, label: Label, first: Leg, asked: list[Json]) -> str:
+async def _go_on(
+    request: Request, body: ResponseRequest, description: Description, first: Segment, asked: list[Json]
+) -> str:
     services, turn_id, step = services_of(request), first.turn["id"], asked[0]["step"]
     outcomes = _outcomes(services.settings, body, asked)
-    changed = [name for name, value in label["fixed"].items() if value != first.label["fixed"].get(name)]
+    changed = [name for name, value in description["fixed"].items() if value != first.description["fixed"].get(name)]
     if body.conversation not in (None, first.turn["conversation_id"]):
         changed.append("conversation")
     if changed:
         raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
-    label["server_tools"] = first.label["server_tools"]
+    description["server_tools"] = first.description["server_tools"]
     with _in_our_names():
-        options = await services.turn_builder.options_blob(options_spec(_turn_request(body, label)))
+        options = await services.turn_builder.options_blob(options_spec(_turn_request(body, description)))
     # The fingerprint is stored, so these names are part of the store's format.
     results = {
         call: {"status": o["status"], "result": o["result"], "told": o["model_view"]} for call, o in outcomes.items()
     }
-    answer = fingerprint([results, body.instructions, label["system"], body.tools, body.tool_choice])
+    answer = fingerprint([results, body.instructions, description["system"], body.tools, body.tool_choice])
     try:
         await services.store.turns.begin_segment(
-            caller_of(request).tenant, turn_id, step, answer, outcomes, jsontext.dumps(label), options
+            caller_of(request).tenant, turn_id, step, answer, outcomes, jsontext.dumps(description), options
         )
     except Refused as refusal:
         if refusal.code != "call_not_waiting":

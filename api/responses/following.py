@@ -12,48 +12,48 @@ from ..problems import Problem, as_problem
 from ..services import caller_of, services_of
 from ..turns.following import follow_events
 from .errors import error_object
-from .segments import Leg, read_leg
+from .segments import Segment, read_segment
 from .stream import Stream
 
 
-async def ended(request: Request, leg: Leg) -> Leg:
-    if leg.status != "in_progress":
-        return leg
-    async for events in _events_of(request, leg, leg.turn["version"]):
+async def ended(request: Request, segment: Segment) -> Segment:
+    if segment.status != "in_progress":
+        return segment
+    async for events in _events_of(request, segment, segment.turn["version"]):
         if not events and await request.is_disconnected():
             break
-    return await _final(request, leg)
+    return await _final(request, segment)
 
 
-async def frames(request: Request, leg: Leg, starting_after: int) -> AsyncIterator[bytes]:
+async def frames(request: Request, segment: Segment, starting_after: int) -> AsyncIterator[bytes]:
     """The log is always read from its start, so that an event has the same number in every stream."""
-    stream = Stream(leg, starting_after)
+    stream = Stream(segment, starting_after)
     yield stream.take()
-    async for events in _events_of(request, leg, 0):
+    async for events in _events_of(request, segment, 0):
         for event in events:
             stream.add(event)
         yield stream.take()
     try:
-        stream.finish(await _final(request, leg))
+        stream.finish(await _final(request, segment))
     except (Problem, StoreUnavailable) as error:  # To end in silence would pass a part off as the whole.
         stream.break_off(error_object(as_problem(error)))
     yield stream.take()
 
 
-async def _events_of(request: Request, leg: Leg, after: int) -> AsyncIterator[list[Event]]:
-    """The turn's events, up to the one that ends this leg."""
+async def _events_of(request: Request, segment: Segment, after: int) -> AsyncIterator[list[Event]]:
+    """The turn's events, up to the one that ends this segment."""
     services, tenant = services_of(request), caller_of(request).tenant
-    async for events in follow_events(services, tenant, leg.turn["id"], after, brief=True):
+    async for events in follow_events(services, tenant, segment.turn["id"], after, brief=True):
         for position, event in enumerate(events):
             call = jsontext.loads(event.record) if event.type == "call" and event.record else None
-            if call and call["client"] and call["step"] > leg.step:
+            if call and call["client"] and call["step"] > segment.step:
                 yield events[:position]
                 return
         yield events
 
 
-async def _final(request: Request, leg: Leg) -> Leg:
-    leg = await read_leg(request, leg.id)
-    if leg.status == "in_progress":
-        raise Problem(503, "wait_interrupted", f"This server is stopping. The work goes on: retrieve {leg.id}.")
-    return leg
+async def _final(request: Request, segment: Segment) -> Segment:
+    segment = await read_segment(request, segment.id)
+    if segment.status == "in_progress":
+        raise Problem(503, "wait_interrupted", f"This server is stopping. The work goes on: retrieve {segment.id}.")
+    return segment

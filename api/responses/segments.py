@@ -1,4 +1,4 @@
-"""A response, read from its turn. It is one leg of that turn: see offpath.formats.responses."""
+"""A response, read from its turn. It is one segment of that turn: see offpath.formats.responses."""
 
 from typing import Any, NoReturn, TypedDict
 
@@ -23,8 +23,8 @@ _ERROR_CODES = {
 }
 
 
-class Label(TypedDict):
-    """What a leg keeps of its request."""
+class Description(TypedDict):
+    """What a segment keeps of its request."""
 
     echo: Json  # Fields that the response repeats.
     system: list[str]  # System messages so far. Unlike instructions, they carry over to a response that follows.
@@ -32,12 +32,12 @@ class Label(TypedDict):
     fixed: dict[str, str]  # A fingerprint of each field that holds for the whole turn.
 
 
-class Leg:
+class Segment:
     def __init__(self, stored: StoredSegment, step: int) -> None:
         self._stored = stored
         self.step = step
         self.turn: Json = jsontext.loads(stored["turn"])
-        self.label: Label = jsontext.loads(stored["description"])
+        self.description: Description = jsontext.loads(stored["description"])
         self.id = response_id(self.turn["id"], step)
         self._asked = client_calls(self.turn)
         self.calls = next((calls for asked_in, calls in self._asked.items() if asked_in > step), [])
@@ -78,7 +78,7 @@ class Leg:
             "temperature": None,
             "top_p": None,
             "text": {"format": {"type": "text"}},
-            **self.label["echo"],
+            **self.description["echo"],
             **({"previous_response_id": response_id(self.turn["id"], previous)} if self.step else {}),
         }
 
@@ -111,18 +111,18 @@ class Leg:
         }
 
 
-async def find_leg(request: Request, turn_id: str, step: int) -> Leg | None:
+async def find_segment(request: Request, turn_id: str, step: int) -> Segment | None:
     try:
         stored = await services_of(request).store.turns.read_segment(caller_of(request).tenant, turn_id, step)
     except Refused:
         return None
-    leg = Leg(stored, step)
-    return leg if leg.has_begun else None
+    segment = Segment(stored, step)
+    return segment if segment.has_begun else None
 
 
-async def read_leg(request: Request, response_id: str, field: str = "") -> Leg:
+async def read_segment(request: Request, response_id: str, field: str = "") -> Segment:
     place = locate(response_id)
-    return (place and await find_leg(request, *place)) or _not_found(field)
+    return (place and await find_segment(request, *place)) or _not_found(field)
 
 
 def _not_found(field: str) -> NoReturn:

@@ -7,23 +7,23 @@ is closed as `incomplete` and left out of the final response. No output index is
 from offpath import jsontext
 from offpath.store.turns import Event
 
-from .segments import Json, Leg, message, text_part
+from .segments import Json, Segment, message, text_part
 
 # OpenAI has no event for a cancelled response, and the npm package refuses one that it does not know.
 _ENDINGS = {"completed": "completed", "failed": "failed", "incomplete": "incomplete", "cancelled": "incomplete"}
 
 
 class Stream:
-    def __init__(self, leg: Leg, starting_after: int) -> None:
-        self._leg = leg
+    def __init__(self, segment: Segment, starting_after: int) -> None:
+        self._segment = segment
         self._starting_after = starting_after
         self._number = -1
         self._frames: list[bytes] = []
         self._done: list[Json] = []
-        self._message_id: str | None = None  # For the attempt under way, once the log has reached this leg.
+        self._message_id: str | None = None  # For the attempt under way, once the log has reached this segment.
         self._pieces: list[str] = []  # Of the open message.
         for kind in ("created", "in_progress"):
-            self._send(kind, response=leg.under_way([], None))
+            self._send(kind, response=segment.under_way([], None))
 
     def take(self) -> bytes:
         """What there is to send, or else a comment that keeps the connection open."""
@@ -34,8 +34,8 @@ class Stream:
         if event.type == "step":
             step = jsontext.loads(event.data)
             self._abandon_text()
-            if step["step"] > self._leg.step:
-                self._message_id = self._leg.message_id(step["step"], step["attempt"])
+            if step["step"] > self._segment.step:
+                self._message_id = self._segment.message_id(step["step"], step["attempt"])
         elif not self._message_id:
             return
         elif event.type == "text":
@@ -45,10 +45,10 @@ class Stream:
         elif event.type == "status":
             status = jsontext.loads(event.data)
             if status["status"] in ("looking_it_up", "needs_input"):
-                self._send("in_progress", response=self._leg.under_way(self._done, status["status_text"]))
+                self._send("in_progress", response=self._segment.under_way(self._done, status["status_text"]))
 
-    def finish(self, leg: Leg) -> None:
-        response = leg.response()
+    def finish(self, segment: Segment) -> None:
+        response = segment.response()
         for item in response["output"]:
             if item["type"] == "message":
                 self._finish_answer(item)
@@ -56,7 +56,7 @@ class Stream:
                 self._abandon_text()
                 self._add_call(item)
         self._abandon_text()
-        self._send(_ENDINGS[leg.status], response=response)
+        self._send(_ENDINGS[segment.status], response=response)
 
     def break_off(self, error: Json) -> None:
         """It takes no number of its own, so that a client can resume after the last that it saw."""

@@ -13,7 +13,7 @@ from ..responses.body import ResponseRequest, checked
 from ..responses.creating import create
 from ..responses.errors import SdkRoute
 from ..responses.following import ended, frames
-from ..responses.segments import Leg, read_leg
+from ..responses.segments import Segment, read_segment
 from ..services import caller_of, services_of
 from .turns import IDEMPOTENCY_KEY, STREAM_HEADERS
 
@@ -34,10 +34,10 @@ router = APIRouter(
 async def create_response(request: Request) -> Response:
     """Begin a turn, or give one the outputs of its function calls. Without `background`, wait for the outcome."""
     body = checked(await read_json(request))
-    leg = await read_leg(request, await create(request, body))
+    segment = await read_segment(request, await create(request, body))
     if body.stream:
-        return _streamed(request, leg, -1)
-    return _whole(leg if body.background else await ended(request, leg))
+        return _streamed(request, segment, -1)
+    return _whole(segment if body.background else await ended(request, segment))
 
 
 @router.get("/{response_id}")
@@ -52,18 +52,18 @@ async def retrieve_response(
     """The response or, with `stream`, its events past the `sequence_number` in `starting_after`."""
     if include:
         raise invalid([("include", "Offpath has nothing more to include")], "unsupported_parameter")
-    leg = await read_leg(request, response_id)
-    return _streamed(request, leg, starting_after) if stream else _whole(leg)
+    segment = await read_segment(request, response_id)
+    return _streamed(request, segment, starting_after) if stream else _whole(segment)
 
 
 @router.post("/{response_id}/cancel")
 async def cancel_response(request: Request, response_id: str) -> Response:
     """Stop its turn. A response that has ended stays as it is."""
-    leg = await read_leg(request, response_id)
-    if leg.status == "in_progress":
-        await services_of(request).store.turns.cancel(caller_of(request).tenant, leg.turn["id"])
-        leg = await read_leg(request, response_id)
-    return _whole(leg)
+    segment = await read_segment(request, response_id)
+    if segment.status == "in_progress":
+        await services_of(request).store.turns.cancel(caller_of(request).tenant, segment.turn["id"])
+        segment = await read_segment(request, response_id)
+    return _whole(segment)
 
 
 @router.api_route("/{rest:path}", methods=["GET", "POST", "DELETE"], include_in_schema=False)
@@ -72,9 +72,9 @@ async def refuse_the_rest() -> Response:
     raise Problem(404, "unsupported_operation", detail)
 
 
-def _whole(leg: Leg) -> Response:
-    return json_response(jsontext.dumps(leg.response()))
+def _whole(segment: Segment) -> Response:
+    return json_response(jsontext.dumps(segment.response()))
 
 
-def _streamed(request: Request, leg: Leg, after: int) -> Response:
-    return StreamingResponse(frames(request, leg, after), headers=STREAM_HEADERS, media_type="text/event-stream")
+def _streamed(request: Request, segment: Segment, after: int) -> Response:
+    return StreamingResponse(frames(request, segment, after), headers=STREAM_HEADERS, media_type="text/event-stream")

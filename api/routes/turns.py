@@ -15,7 +15,7 @@ from ..turns.accepting import accept_turn, retry_turn
 from ..turns.following import follow_events, wait_for_turn
 from ..turns.views import by_link, event_view, item_view, turn_view
 
-LONGEST_WAIT = 300
+MAX_WAIT_SECONDS = 300
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
 IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
@@ -49,7 +49,7 @@ async def list_turns(
 
 @router.get("/{turn_id}", response_model=Turn)
 async def read_turn(
-    request: Request, turn_id: str, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0, after: Position = None
+    request: Request, turn_id: str, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0, after: Position = None
 ) -> Response:
     """`wait` holds the reply until the turn is no longer `looking_it_up` or, with `after`, is past that version."""
     services, tenant = services_of(request), caller_of(request).tenant

@@ -7,7 +7,7 @@ from offpath.ids import fingerprint
 from offpath.settings import Settings
 from offpath.store.calls import CallOutcome
 from offpath.store.turns import CallAddress
-from offpath.toolkit import told_result
+from offpath.toolkit import model_view_of
 
 from ..problems import Problem
 from ..schemas.requests import CallResult
@@ -35,4 +35,4 @@ def outcome_of(settings: Settings, body: CallResult) -> CallOutcome:
     if len(result) > settings.max_result_bytes:
         detail = f"The result is over {settings.max_result_bytes:,} bytes. OFFPATH_MAX_RESULT_BYTES sets the limit."
         raise Problem(413, "result_too_large", detail)
-    return {"status": "succeeded", "result": result, "model_view": told_result(result, settings.model_result_bytes)}
+    return {"status": "succeeded", "result": result, "model_view": model_view_of(result, settings.model_result_bytes)}

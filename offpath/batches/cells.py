@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from offpath import jsontext
-from offpath.toolkit.arguments.allowed_values import Shape, kinds_of
+from offpath.toolkit.arguments.allowed_values import AllowedValues, kinds_of
 from offpath.toolkit.text import one_line
 
 from . import postgres
@@ -30,18 +30,18 @@ class Column:
 
     def __init__(self, schemas: list[Any], root: dict[str, Any], options: ReadingOptions) -> None:
         self._root = root
-        self._shape = shape = Shape(schemas, root)
+        self._allowed = allowed = AllowedValues(schemas, root)
         self._nulls = options.nulls
         self._null_is_ambiguous = False
-        self.may_be_null = "null" in shape.kinds
+        self.may_be_null = "null" in allowed.kinds
         self.numbers: NumberColumn | None = None
         self.dates: DateColumn | None = None
         self.shows_null = False  # Whether it has a NULL that cannot be text.
-        texts = [branch for branch in shape.branches if "string" in kinds_of(branch)]
+        texts = [branch for branch in allowed.branches if "string" in kinds_of(branch)]
         choices = [each for branch in texts for each in branch.get("enum", [branch.get("const")]) if type(each) is str]
         self._readers = self._make_readers(texts, choices, options)
-        self.takes_text = not shape.kinds or any(
-            "number" not in shape.kinds  # With it, this is a Decimal.
+        self.takes_text = not allowed.kinds or any(
+            "number" not in allowed.kinds  # With it, this is a Decimal.
             and not ("enum" in branch or "const" in branch or branch.get("format") in _STRICT_FORMATS)
             for branch in texts
         )
@@ -92,7 +92,7 @@ class Column:
 
     def _make_readers(self, texts: list[dict[str, Any]], choices: list[str], options: ReadingOptions) -> list[Reader]:
         """In the order to try them."""
-        kinds = self._shape.kinds
+        kinds = self._allowed.kinds
         formats = {branch.get("format") for branch in texts}
         takes_any_text = any(_NARROWING.isdisjoint(branch) for branch in texts)
         readers: list[Reader] = []
@@ -120,7 +120,7 @@ class Column:
         return [*readers, str] if choices or not readers else readers
 
     def _list_or_object(self, text: str) -> Any:
-        kinds = self._shape.kinds
+        kinds = self._allowed.kinds
         with suppress(ValueError):
             value = jsontext.loads_bounded(text.encode())
             if value != {} or "object" in kinds:  # Otherwise it is PostgreSQL's empty array.
@@ -143,7 +143,7 @@ class Column:
 
     @cached_property
     def _items(self) -> "Column":
-        arrays = [branch for branch in self._shape.branches if "array" in kinds_of(branch)]
+        arrays = [branch for branch in self._allowed.branches if "array" in kinds_of(branch)]
         schemas = [each for array in arrays for each in array.get("prefixItems") or [array.get("items", True)]]
         return Column(schemas, self._root, ReadingOptions.model_validate({"decimal": "point"}))
 

@@ -15,11 +15,11 @@ from offpath.toolkit.text import one_line
 from .rows import MAX_CUSTOM_ID_CHARS, Problem, RawRow
 
 MAX_PROBLEMS = 20
-_LONGEST_NAME = 128
+_MAX_NAME_CHARS = 128
 
 
 def no_such_tool(name: str, toolbox: Toolbox) -> str:
-    name = name[:_LONGEST_NAME]
+    name = name[:_MAX_NAME_CHARS]
     nearest = get_close_matches(name, toolbox.tools, 3)
     return f"there is no tool named {name!r}" + (f" (nearest: {', '.join(nearest)})" if nearest else "")
 
@@ -57,7 +57,7 @@ class Checker:
                 shown = to_approve(tool, raw.arguments, validated, self._context)
                 self.needs_approval += shown is not None
                 return Row(tool.name, shown or arguments, carried, shown is not None)
-        return Row(one_line(raw.tool, _LONGEST_NAME), arguments, carried, error=self._reject(raw.line, code, faults))
+        return Row(one_line(raw.tool, _MAX_NAME_CHARS), arguments, carried, error=self._reject(raw.line, code, faults))
 
     def plans(self, wait_timeout: float) -> list[CallPlan]:
         """How to call each tool that a good row named."""

@@ -9,8 +9,8 @@ MIN_SECONDS_LEFT = 5  # Less is over before anyone could act.
 
 _HINTS = {
     "concurrency": (
-        "Held to {concurrency:,} calls at once. If what the tool calls can take more, widen the batch as it runs: "
-        "{command} --concurrency {wider}"
+        "Held to {concurrency:,} calls at once. If what the tool calls can take more, raise that as the batch runs: "
+        "{command} --concurrency {higher}"
     ),
     "tool_limit": "Held back by the tool's own concurrency or rate limit.",
     "workers": (
@@ -38,8 +38,8 @@ class Hints:
         self._limits.append(limit)
         if not limit or self._limits.count(limit) < AGREEING or (left is not None and left < MIN_SECONDS_LEFT):
             return None
-        width = batch["concurrency"]
-        hint = _HINTS[limit].format(concurrency=width, wider=4 * width, command=self._command)
+        concurrency = batch["concurrency"]
+        hint = _HINTS[limit].format(concurrency=concurrency, higher=4 * concurrency, command=self._command)
         if hint in self._given:
             return None
         self._given.add(hint)

@@ -119,14 +119,14 @@ class Session:
         columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
         with Progress(*columns, console=self._console, disable=not self._console.is_terminal) as progress:
             bar = progress.add_task("")
-            told_of_approvals, hints = False, Hints(self._command())
+            approvals_announced, hints = False, Hints(self._command())
             while True:
                 batch = await self._read()
                 counts = batch["counts"]
                 done = sum(counts[status] for status in _ENDINGS)
                 progress.update(bar, total=batch["total"], completed=done, description=_pace(batch))
-                if counts["needs_approval"] and not told_of_approvals:
-                    told_of_approvals = True
+                if counts["needs_approval"] and not approvals_announced:
+                    approvals_announced = True
                     self._say(f"Some calls need approval: GET {self._path}/results?status=needs_approval")
                 if hint := hints.after(batch):
                     self._say(hint)

@@ -24,7 +24,7 @@ def demo(
     ] = None,
     flower_port: FlowerPort = None,
 ) -> None:
-    """Start everything with the example tools, and show the course of one turn."""
+    """Start everything with the example tools, and show the lifecycle of one turn."""
     import asyncio
 
     from offpath.net.ports import usual_or_free_port

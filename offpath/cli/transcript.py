@@ -9,7 +9,7 @@ from offpath.toolkit.text import clip
 
 from .terminal import printable
 
-LONGEST_VALUE = 160
+MAX_VALUE_CHARS = 160
 _WAITS = {"needs_approval": "needs approval", "needs_result": "waits for a result from elsewhere"}
 
 
@@ -27,7 +27,7 @@ class Transcript:
         match kind:
             case "status" if "reason" in data:
                 cause = data["error"]["message"] if "error" in data else f"({data['reason']})"
-                self.note(f"{data['status_text']} {clip(cause, 2 * LONGEST_VALUE)}", "yellow")
+                self.note(f"{data['status_text']} {clip(cause, 2 * MAX_VALUE_CHARS)}", "yellow")
             case "status" if data["status"] == "looking_it_up":
                 self.note(data["status_text"])
             case "step":
@@ -80,7 +80,7 @@ class Transcript:
         elif status == "queued" and call["attempts"]:
             self.note(f"{label} will be tried again", "yellow")
         elif status not in ("queued", "running"):
-            cause = f": {clip(call['error']['message'], 2 * LONGEST_VALUE)}" if call["error"] else ""
+            cause = f": {clip(call['error']['message'], 2 * MAX_VALUE_CHARS)}" if call["error"] else ""
             self.note(f"{label} {status}{cause}", "red")
 
     def _show_end(self, turn: dict[str, Any]) -> None:
@@ -96,4 +96,4 @@ class Transcript:
 
 
 def _brief(value: object) -> str:
-    return clip(json.dumps(value, ensure_ascii=False), LONGEST_VALUE)
+    return clip(json.dumps(value, ensure_ascii=False), MAX_VALUE_CHARS)

@@ -18,7 +18,7 @@ class Declaration:
 
 class Prompt(NamedTuple):
     system: str | None
-    history: Sequence[str]  # Entries as stored: see offpath.history. It never ends with a model entry.
+    history: Sequence[str]  # Entries as stored: see offpath.formats.history. It never ends with a model entry.
     tools: Sequence[Declaration]
     answer_now: bool  # The model may not call a tool.
 

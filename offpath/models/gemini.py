@@ -12,7 +12,7 @@ from google.auth.exceptions import GoogleAuthError
 from offpath.errors import SetupError
 from offpath.models.base import Prompt, Reply
 from offpath.models.gemini_access import Tokens, find_endpoints, tls_context
-from offpath.models.gemini_reply import CREDENTIALS, GeminiDraft, gemini_error
+from offpath.models.gemini_reply import CREDENTIALS, GeminiReplyBuilder, gemini_error
 from offpath.models.gemini_request import GeminiRequests
 from offpath.models.transport import attempt, open_session, read_reply, request_options
 from offpath.settings import Settings
@@ -38,15 +38,15 @@ class Gemini:
         self._session = open_session()
 
     async def step(self, prompt: Prompt, on_text: Callable[[str], None] | None = None) -> Reply:
-        draft = GeminiDraft(self._model)
-        with attempt(draft, self._timeout):
+        builder = GeminiReplyBuilder(self._model)
+        with attempt(builder, self._timeout):
             token = None
             for continuations in range(MAX_CONTINUATIONS + 1):
                 response = await self._send(self._requests.body(prompt, token), streamed=on_text is not None)
-                await read_reply(response, draft, on_text)
-                if continuations == MAX_CONTINUATIONS or not (token := draft.continue_with()):
+                await read_reply(response, builder, on_text)
+                if continuations == MAX_CONTINUATIONS or not (token := builder.continue_with()):
                     break
-            return draft.conclude()
+            return builder.conclude()
 
     async def aclose(self) -> None:
         await self._session.close()

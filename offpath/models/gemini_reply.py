@@ -7,12 +7,12 @@ from typing import Any
 from offpath.formats.history import RequestedCall
 from offpath.models.base import ModelError, Usage
 from offpath.models.failures import Refusal, error_fields, error_message, status_within
-from offpath.models.reply_builder import Draft, text_of
+from offpath.models.reply_builder import ReplyBuilder, text_of
 
 CREDENTIALS = "GEMINI_API_KEY or GOOGLE_API_KEY, or the Google Cloud credentials for Vertex AI"
 
 
-class GeminiDraft(Draft):
+class GeminiReplyBuilder(ReplyBuilder):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._parts: list[dict[str, Any]] = []
@@ -38,7 +38,7 @@ class GeminiDraft(Draft):
         return text
 
     def continue_with(self) -> str | None:
-        """The token to send back if the model paused, in which case the draft is made ready for the rest."""
+        """The token to send back if the model paused, in which case the builder is made ready for the rest."""
         token = self._token if self.finish == "continuation" else None
         if token:
             self.finish, self._token, self._earlier_usage = None, None, self.usage

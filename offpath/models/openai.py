@@ -13,7 +13,7 @@ import openai
 
 from offpath.errors import SetupError
 from offpath.models.base import Prompt, Reply
-from offpath.models.openai_reply import OpenAIDraft, openai_error
+from offpath.models.openai_reply import OpenAIReplyBuilder, openai_error
 from offpath.models.openai_request import OpenAIRequests
 from offpath.models.transport import attempt, open_session, read_reply, request_options
 from offpath.settings import Settings
@@ -44,11 +44,11 @@ class OpenAI:
         self._session = open_session()
 
     async def step(self, prompt: Prompt, on_text: Callable[[str], None] | None = None) -> Reply:
-        draft = OpenAIDraft(self._model)
+        builder = OpenAIReplyBuilder(self._model)
         body = self._requests.body(prompt, streamed=on_text is not None)
-        with attempt(draft, self._timeout):
-            await read_reply(await self._session.post(self._url, data=body, **self._options), draft, on_text)
-            return draft.conclude()
+        with attempt(builder, self._timeout):
+            await read_reply(await self._session.post(self._url, data=body, **self._options), builder, on_text)
+            return builder.conclude()
 
     async def aclose(self) -> None:
         await self._session.close()

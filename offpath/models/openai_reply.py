@@ -8,7 +8,7 @@ from offpath.formats.history import RequestedCall
 from offpath.jsontext import dumps, loads_bounded
 from offpath.models.base import ModelError, Usage
 from offpath.models.failures import Refusal, error_fields, error_message, status_within
-from offpath.models.reply_builder import Draft, text_of
+from offpath.models.reply_builder import ReplyBuilder, text_of
 
 _FINISH_REASONS = {
     **dict.fromkeys(("tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
@@ -35,7 +35,7 @@ class _Call:
         return call
 
 
-class OpenAIDraft(Draft):
+class OpenAIReplyBuilder(ReplyBuilder):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._calls: list[_Call] = []

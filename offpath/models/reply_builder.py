@@ -26,7 +26,7 @@ _BLOCKED = {
 }
 
 
-class Draft(ABC):
+class ReplyBuilder(ABC):
     def __init__(self, model: str) -> None:
         self.model = model
         self.texts: list[str] = []

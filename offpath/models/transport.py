@@ -13,7 +13,7 @@ from yarl import URL
 from offpath.jsontext import loads_bounded
 from offpath.models.base import ModelError
 from offpath.models.failures import unavailable, unusable
-from offpath.models.reply_builder import Draft
+from offpath.models.reply_builder import ReplyBuilder
 from offpath.net.retry_after import parse_retry_after
 from offpath.net.sse import EventParser, ServerEvent
 
@@ -56,7 +56,7 @@ def _retry_after(header: str) -> float | None:
 
 
 @contextmanager
-def attempt(draft: Draft, timeout: float) -> Iterator[None]:
+def attempt(builder: ReplyBuilder, timeout: float) -> Iterator[None]:
     """Gives every failure of one step as a ModelError that carries the tokens spent."""
     try:
         try:
@@ -66,7 +66,7 @@ def attempt(draft: Draft, timeout: float) -> Iterator[None]:
         except (aiohttp.ClientError, OSError) as error:
             raise _connection_error(error) from None
     except ModelError as error:
-        error.usage = draft.usage
+        error.usage = builder.usage
         raise
 
 
@@ -84,15 +84,17 @@ def _connection_error(error: Exception) -> ModelError:
     return unavailable(f"{cause} Check that the provider is up, and OFFPATH_MODEL_BASE_URL if it is set.")
 
 
-async def read_reply(response: aiohttp.ClientResponse, draft: Draft, on_text: Callable[[str], None] | None) -> None:
+async def read_reply(
+    response: aiohttp.ClientResponse, builder: ReplyBuilder, on_text: Callable[[str], None] | None
+) -> None:
     async with response:
         if on_text is None:
-            _add(draft, await _read_body(response))
+            _add(builder, await _read_body(response))
             return
 
         def pass_on(events: list[ServerEvent]) -> None:
             for event in events:
-                if text := _add(draft, event.data):
+                if text := _add(builder, event.data):
                     on_text(text)
 
         parser = EventParser()
@@ -114,8 +116,8 @@ async def _read_some(response: aiohttp.ClientResponse) -> bytes:
     return await response.content.readany()
 
 
-def _add(draft: Draft, json: bytes) -> str:
+def _add(builder: ReplyBuilder, json: bytes) -> str:
     try:
-        return draft.add(loads_bounded(json))
+        return builder.add(loads_bounded(json))
     except (ValueError, TypeError, AttributeError, LookupError):
         raise unusable(_UNREADABLE) from None

@@ -15,7 +15,7 @@ from offpath.errors import SetupError
 from .janitor import Janitor, signal_group
 
 FIRST_DELAY = 0.1
-LONGEST_DELAY = 10.0
+MAX_DELAY_SECONDS = 10.0
 STEADY_SECONDS = 30
 
 
@@ -63,7 +63,7 @@ class Child:
                 say(f"{self.name} cannot start, and will keep trying: {fault}")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._restart.wait(), delay)
-            first, delay, last_fault = False, min(delay * 2, LONGEST_DELAY), fault
+            first, delay, last_fault = False, min(delay * 2, MAX_DELAY_SECONDS), fault
 
     def restart(self) -> None:
         self._restart.set()

@@ -14,8 +14,8 @@ from offpath.store.library import library
 log = logging.getLogger("offpath.store")
 
 # Bounds how long one round trip holds Redis.
-MOST_OPERATIONS = 64
-_MOST_BYTES = 256 * 1024
+MAX_OPERATIONS = 64
+_MAX_BYTES = 256 * 1024
 _TIMEOUT = 2.5
 _SLOWEST_BYTES_PER_SECOND = 2_000_000
 
@@ -83,7 +83,7 @@ class Channel:
     def _next_group(self) -> tuple[list[_Operation], int]:
         group: list[_Operation] = []
         size = 0
-        while self._waiting and len(group) < MOST_OPERATIONS and size < _MOST_BYTES:
+        while self._waiting and len(group) < MAX_OPERATIONS and size < _MAX_BYTES:
             group.append(self._waiting.popleft())
             size += len(group[-1][0])
         return group, size

@@ -68,7 +68,7 @@ class Store:
             raise SetupError(f"Redis at {without_password(url)} does not run Offpath's functions: {error}") from None
         return store
 
-    async def mend_after_restart(self) -> None:
+    async def reconcile_after_restart(self) -> None:
         """Undo what a restart of Redis may have left behind. It does nothing if there was none."""
         found = await self.channel.ask("examine_server", {})
         if found["emptied"]:  # No limit would be enforced.

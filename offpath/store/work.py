@@ -7,13 +7,13 @@ from typing import Literal, TypedDict
 
 from offpath import jsontext
 from offpath.store.calls import CallOutcome
-from offpath.store.channel import MOST_OPERATIONS, Channel
+from offpath.store.channel import MAX_OPERATIONS, Channel
 from offpath.store.claims import Claim, Claims, Room
 from offpath.store.steps import StepOutcome
 
 # The store notes what each finish was given, in case its reply is lost. Only the last round trip is ever sent again,
 # so a few notes, used in turn, are enough.
-MEMOS = 2 * MOST_OPERATIONS
+MEMOS = 2 * MAX_OPERATIONS
 
 
 def milliseconds(seconds: float) -> int:

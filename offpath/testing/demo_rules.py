@@ -16,7 +16,7 @@ HELP = """I am a stand-in, not a model, and I know only a few kinds of request. 
 - Set the kitchen light to blue at 40%.
 - Make a sales report for the last 3 months.
 - Email the status of order 4822 to ada@example.com."""
-MOST_READ = 2000
+MAX_READ = 2000
 
 _ADDRESS = re.compile(r"[\w%+.-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 _ORDERS = re.compile(r"\borders?\W*(?:(?:number|no)\W*)?(\d{1,18}(?:(?:, ?|,? and )#?\d{1,18})*)")
@@ -30,7 +30,7 @@ _MONTHS = re.compile(r"\b(\d{1,9}) months?\b")
 
 def reply(request: Request) -> Say | Ask:
     """Look things up first. An email comes in a step of its own, so that it can hold what was found."""
-    message = request.user_texts[-1][:MOST_READ]
+    message = request.user_texts[-1][:MAX_READ]
     # A new message can follow results, so `request.results` alone does not say whose move it is.
     parts = request.body["contents"][-1]["parts"]
     results = [part["functionResponse"] for part in parts if "functionResponse" in part]

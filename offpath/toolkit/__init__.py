@@ -7,7 +7,7 @@ from offpath.toolkit.definitions.loading import load_toolbox
 from offpath.toolkit.definitions.schema_tools import ClientTool, client_tool
 from offpath.toolkit.exceptions import Defer, Rejected, Retry, ToolError
 from offpath.toolkit.grounding.grounded import Grounded, ungrounded, ungrounded_error
-from offpath.toolkit.results.outcome import Outcome, told_result
+from offpath.toolkit.results.outcome import Outcome, model_view_of
 from offpath.toolkit.running.runner import Runner
 from offpath.toolkit.toolbox import CallRequest, Toolbox
 
@@ -29,7 +29,7 @@ __all__ = [
     "client_tool",
     "lifespan",
     "load_toolbox",
-    "told_result",
+    "model_view_of",
     "tool",
     "ungrounded",
     "ungrounded_error",

@@ -38,7 +38,7 @@ class Defer(Exception):
 
 
 class Rejected(Exception):
-    """A call may not run. The message tells the model what to mend."""
+    """A call may not run. The message tells the model what to fix."""
 
     def __init__(self, code: str, message: str, problems: Iterable[tuple[str, str]] = ()) -> None:
         self.code = code
@@ -55,7 +55,9 @@ def invalid_arguments(problems: list[tuple[str, str]]) -> Rejected:
     shown = [(one_line(place, 100), one_line(cause, 300)) for place, cause in problems[:MAX_PROBLEMS]]
     listed = "; ".join(f"{place}: {cause}" if place else cause for place, cause in shown)
     more = "; and more" if len(problems) > MAX_PROBLEMS else ""
-    return Rejected("invalid_arguments", f"The tool did not run. Mend its arguments: {listed}{more}.", shown)
+    return Rejected(
+        "invalid_arguments", f"The tool did not run. Fix the arguments and call it again: {listed}{more}.", shown
+    )
 
 
 def retry_seconds(after: object) -> float | None:

@@ -48,8 +48,8 @@ class Bench:
         return await self.store.work.claim("w", next(self._tokens), QUEUE, ids, 0)
 
     async def finish(self, claim, status="succeeded", delay=0, result=b"1"):
-        told = {"result": result} if status == "succeeded" else {"error": ERROR, "delay": delay}
-        await self.store.work.finish("w", claim["ticket"], {"status": status, **told}, {}, 0)
+        fields = {"result": result} if status == "succeeded" else {"error": ERROR, "delay": delay}
+        await self.store.work.finish("w", claim["ticket"], {"status": status, **fields}, {}, 0)
 
     async def work(self, slots):
         """Fill the slots once, and succeed. Returns the batch of each call."""

@@ -37,8 +37,8 @@ def test_tools_get_the_vars_and_a_signed_webhook_follows(api, receiver):
     data = Webhook(WEBHOOK_SECRET).verify(hook.body, hook.headers)["data"]
     assert (data["id"], counts(data), data["metadata"]) == (batch["id"], {"succeeded": 1}, {"job": []})
     [call] = results(api, batch)
-    told = call["result"]
-    assert (told["vars"], told["batch_id"], told["call_id"]) == ({"user": 7}, batch["id"], call["id"])
+    context = call["result"]
+    assert (context["vars"], context["batch_id"], context["call_id"]) == ({"user": 7}, batch["id"], call["id"])
 
 
 def test_a_file_takes_its_options_from_the_query(api):

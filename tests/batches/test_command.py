@@ -90,7 +90,7 @@ def test_ctrl_c_leaves_the_batch_running_and_says_how_to_attach(cluster, offpath
     assert saved(tmp_path / "out.csv", "result") == [name]
 
 
-def test_the_hint_about_width_can_be_followed_while_the_batch_runs(cluster, offpath_batch, tmp_path, name):
+def test_the_hint_about_concurrency_can_be_followed_while_the_batch_runs(cluster, offpath_batch, tmp_path, name):
     (tmp_path / "in.csv").write_text("gate\n" + f"{name}\n" * 20)
     first = offpath_batch(tmp_path / "in.csv", "--tool", "hold", "--concurrency", 3)
     hint = wait_until(lambda: re.search(r"Held to 3 calls.*offpath batch (--attach (\S+) .+)\n", first.log))
@@ -100,7 +100,7 @@ def test_the_hint_about_width_can_be_followed_while_the_batch_runs(cluster, offp
     assert (first.wait(), second.wait(), cluster.ledger(name).count("start")) == (0, 0, 20)
 
 
-def test_the_width_is_not_blamed_when_every_thread_is_busy_too(cluster, offpath_batch, tmp_path, name):
+def test_the_concurrency_is_not_blamed_when_every_thread_is_busy_too(cluster, offpath_batch, tmp_path, name):
     (tmp_path / "in.csv").write_text("gate\n" + f"{name}\n" * 50)
     command = offpath_batch(tmp_path / "in.csv", "--tool", "hold_thread")
     wait_until(lambda: "OFFPATH_THREAD_SLOTS" in command.log)

@@ -34,7 +34,7 @@ def test_a_batch_is_as_wide_as_asked_or_as_its_tool_or_32(drive, tool, given, sh
     drive(scenario)
 
 
-def test_one_tools_limit_neither_widens_nor_narrows_the_batch_for_another(drive):
+def test_one_tools_limit_neither_raises_nor_lowers_the_batchs_concurrency_for_another(drive):
     async def scenario(bench):
         for other, plain in (("wide", 31), ("limited", 31)):
             batch_id = await bench.start(rows(1, other) + rows(200))
@@ -70,7 +70,7 @@ def test_a_call_that_a_worker_gives_back_leaves_its_place_to_another(drive):
     drive(scenario)
 
 
-def test_retries_that_come_due_together_wait_for_places_and_go_before_new_rows(drive):
+def test_retries_that_come_due_together_wait_for_slots_and_go_before_new_rows(drive):
     async def scenario(bench):
         batch_id = await bench.start(rows(100), concurrency=3)
         for _ in range(4):
@@ -86,7 +86,7 @@ def test_retries_that_come_due_together_wait_for_places_and_go_before_new_rows(d
     drive(scenario)
 
 
-def test_rows_approved_in_bulk_keep_to_the_width_through_a_pause(drive):
+def test_rows_approved_in_bulk_keep_to_the_concurrency_through_a_pause(drive):
     async def scenario(bench):
         batch_id = await bench.start([TO_APPROVE] * 320)
         assert await bench.claim_all() == []
@@ -103,7 +103,7 @@ def test_rows_approved_in_bulk_keep_to_the_width_through_a_pause(drive):
     drive(scenario)
 
 
-def test_resuming_a_running_batch_changes_its_width(drive):
+def test_resuming_a_running_batch_changes_its_concurrency(drive):
     async def scenario(bench):
         batch_id = await bench.start(rows(200))
         claims = await bench.claim_all()
@@ -148,7 +148,7 @@ def test_a_batch_names_what_holds_it_back(drive, tool, count, given, slots, limi
 @pytest.mark.parametrize(
     ("size", "batches", "small_first"), [(200_000, 1, 0), (4 * MB - 1000, 1, 300), (4 * MB - 1000, 30, 0)]
 )
-def test_large_results_stop_short_of_filling_redis_at_any_width(drive, size, batches, small_first):
+def test_large_results_stop_short_of_filling_redis_at_any_concurrency(drive, size, batches, small_first):
     async def scenario(bench):
         bench.raw.config_set("maxmemory", 60 * MB)
         ids, done = [await bench.start(rows(1000), concurrency=1000) for _ in range(batches)], 0
@@ -201,7 +201,7 @@ def test_batches_share_the_room_for_results(drive):
     drive(scenario)
 
 
-def test_a_batch_at_its_width_keeps_a_timer_for_an_older_release_to_go_on_from(drive):
+def test_a_batch_at_its_concurrency_keeps_a_timer_for_an_older_release_to_go_on_from(drive):
     async def scenario(bench):
         await bench.start(rows(100))
         await bench.claim_all()

@@ -54,15 +54,17 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
         return calls
 
     async def scenario(bench):
-        sizes, widths, running, seen = {}, {}, [], {}
+        sizes, concurrencies, running, seen = {}, {}, [], {}
         for _ in range(3):
             table = [
                 Row(chance.choice(["plain", "limited"]), b"{}", b"[]", chance.random() < 0.1, ERROR if bad else None)
                 for bad in (chance.random() < 0.1 for _ in range(chance.randint(1, 25)))
             ]
-            width = chance.choice([1, 3, 32])
-            batch_id = await bench.start(table, max_failures=chance.choice([None, 2]), twice=True, concurrency=width)
-            sizes[batch_id], widths[batch_id] = len(table), width
+            concurrency = chance.choice([1, 3, 32])
+            batch_id = await bench.start(
+                table, max_failures=chance.choice([None, 2]), twice=True, concurrency=concurrency
+            )
+            sizes[batch_id], concurrencies[batch_id] = len(table), concurrency
         for _ in range(120):
             batch_id, roll = chance.choice(list(sizes)), chance.random()
             if roll < 0.25:
@@ -89,7 +91,7 @@ def test_whatever_happens_each_row_has_one_call_and_the_counts_agree(drive, seed
             elif roll > 0.8:
                 await control(bench, batch_id)
             calls = await check(bench, batch_id, sizes[batch_id], seen)
-            assert sum(call["status"] == "running" for call in calls) <= widths[batch_id]
+            assert sum(call["status"] == "running" for call in calls) <= concurrencies[batch_id]
             if waiting := [call for call in calls if call["status"].startswith("needs") and chance.random() < 0.3]:
                 await settle(bench, waiting[0])
 

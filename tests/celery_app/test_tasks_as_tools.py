@@ -147,7 +147,7 @@ def test_approval_grounding_and_batches_work_as_for_any_tool(stack, name):
     assert [row["result"]["year"] for row in rows] == list(range(2000, 2100))
 
 
-def test_a_batch_of_tasks_is_held_by_its_width_and_not_by_threads(stack, name):
+def test_a_batch_of_tasks_is_held_by_its_concurrency_and_not_by_threads(stack, name):
     path = f"/v1/batches/{send_batch(stack, 'wait', [{'gate': name}] * 40)['id']}"
     try:
         batch = wait_until(lambda: (batch := stack.api.read(path))["counts"]["running"] >= 32 and batch)

@@ -129,7 +129,7 @@ def every_call_has_one_result(found):
             yield from _faults_in_answer(turn, events)
 
 
-def _as_told(error):
+def _model_view(error):
     unknown = {"message": "The tool's process died, so whether it did its work is unknown."}
     return {"error": error | unknown if error["code"] == "tool_crashed" else error}
 
@@ -137,7 +137,7 @@ def _as_told(error):
 def _faults_in_answer(turn, events):
     """The model answers with the results that it was shown."""
     last = [call for call in turn["calls"] if call["step"] == turn["calls"][-1]["step"]]
-    results = [{"output": c["result"]} if c["status"] == "succeeded" else _as_told(c["error"]) for c in last]
+    results = [{"output": c["result"]} if c["status"] == "succeeded" else _model_view(c["error"]) for c in last]
     if json.loads(turn["answer"]) != [turn["message"], results]:
         yield f"the model of {turn['id']} saw other results than the API shows: {turn['answer']}"
     streamed = ""

@@ -128,7 +128,7 @@ def test_text_stays_text_and_fits_a_narrow_window(console, cluster, api):
     expect(result).to_contain_text(f"<b>bold</b>\\u202e{long_word}")
     assert page.locator("main img, main b").count() == 0
     assert (
-        page.evaluate("[...document.querySelectorAll('html, #course, #scrollback')].map(e => e.scrollWidth <= 320)")
+        page.evaluate("[...document.querySelectorAll('html, #lifecycle, #scrollback')].map(e => e.scrollWidth <= 320)")
         == [True] * 3
     )
 
@@ -174,7 +174,7 @@ def test_a_lost_reply_and_a_broken_stream_lose_and_repeat_nothing(console, clust
     console.press("Send")
 
     expect(console.entry("Model step 2")).to_contain_text("answered")
-    expect(page.locator("#course h3")).to_have_text(["Model step 1", "add", "Model step 2"])
+    expect(page.locator("#lifecycle h3")).to_have_text(["Model step 1", "add", "Model step 2"])
     assert page.url.endswith(accepted[0]["id"])
     assert len(script.requests) == 2
 
@@ -196,7 +196,7 @@ def test_a_long_conversation_opens_at_its_end(console, cluster, api, name):
 def test_a_link_to_a_turn_that_is_gone_says_so(console):
     console.open({"id": "turn_0123"})
 
-    expect(console.page.locator("#course")).to_contain_text("It may have expired")
+    expect(console.page.locator("#lifecycle")).to_contain_text("It may have expired")
     expect(console.page.locator("#suggestions button")).to_have_count(0)
 
 

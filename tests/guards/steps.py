@@ -54,7 +54,7 @@ def endings(turn):
     return [call["error"]["code"] if call["error"] else call["status"] for call in turn["calls"]]
 
 
-def told(results):
+def model_view(results):
     """Each result's output or error code."""
     return [result["error"]["code"] if "error" in result else result["output"] for result in results]
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from offpath.testing import Ask, Say
 
-from .steps import cancel, endings, next_prompt, refusal, request_calls, settle, told
+from .steps import cancel, endings, model_view, next_prompt, refusal, request_calls, settle
 
 
 def payments(name, *amounts, tool="pay"):
@@ -82,7 +82,7 @@ def test_the_model_is_told_when_nobody_approves_in_time(cluster, api, name):
     turn, script = request_calls(cluster, *payments(name, 5, tool="pay_soon"))
 
     [call] = api.ended(turn)["calls"]
-    assert (call["status"], told(script.requests[1].results)) == ("rejected", ["expired"])
+    assert (call["status"], model_view(script.requests[1].results)) == ("rejected", ["expired"])
     assert (settle(api, call, "approve").status_code, cluster.ledger(name)) == (409, [])
 
 
@@ -91,7 +91,7 @@ def test_later_turns_run_while_one_waits_and_it_then_takes_its_place_in_line(clu
     waiting = api.send_turn(message, conversation_id=name)
     call = api.calls_reach(waiting, "needs_approval", "succeeded")["calls"][0]
 
-    pending, added = told(next_prompt(cluster, name).results)
+    pending, added = model_view(next_prompt(cluster, name).results)
     assert (pending["status"], added) == ("pending", 3)
     busy, _ = request_calls(cluster, ("hold", {"gate": f"{name}-gate"}), conversation_id=name)
     api.calls_reach(busy, "running")
@@ -100,8 +100,8 @@ def test_later_turns_run_while_one_waits_and_it_then_takes_its_place_in_line(clu
     cluster.open_gate(f"{name}-gate")
 
     assert api.ended(waiting)["answer"] == "Paid."
-    assert told(script.requests[1].all_results) == [pending, 3, f"{name}-gate", "paid 5", 3]
-    assert told(next_prompt(cluster, name).all_results)[-2:] == ["paid 5", 3]
+    assert model_view(script.requests[1].all_results) == [pending, 3, f"{name}-gate", "paid 5", 3]
+    assert model_view(next_prompt(cluster, name).all_results)[-2:] == ["paid 5", 3]
 
 
 def test_an_edited_call_that_was_interrupted_is_not_run_again(cluster, api, name):

@@ -4,7 +4,7 @@ import pytest
 
 from offpath.testing import Ask, Say
 
-from .steps import endings, next_prompt, request_calls, settle, told
+from .steps import endings, model_view, next_prompt, request_calls, settle
 
 
 def ticket(number):
@@ -87,6 +87,6 @@ def test_a_turn_fails_at_its_deadline_but_waiting_for_someone_does_not_count(tig
     turn = tight.hasty_api.run_turn(message, conversation_id=name)
 
     assert (turn["status"], turn["error"]["code"]) == ("failed", "turn_timeout")
-    assert told(next_prompt(tight, name).all_results) == endings(turn)
+    assert model_view(next_prompt(tight, name).all_results) == endings(turn)
     settle(tight.api, payment, "approve")
     assert tight.api.ended(waiting)["answer"] == "Done."

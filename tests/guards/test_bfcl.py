@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from offpath.models.names import wire_name
 from tests.toolkit.test_bfcl_schemas import chosen, json_schema, lines
 
-from .steps import request_calls, settle, told
+from .steps import model_view, request_calls, settle
 
 
 def run_case(cluster, case, answer):
@@ -32,7 +32,7 @@ def run_case(cluster, case, answer):
             assert settle(cluster.api, call, "result", result=call["id"]).status_code == 200
     assert cluster.api.read(path, wait=45)["answer"] == "Done."
     results = [call["id"] if ok else "invalid_arguments" for call, ok in zip(calls, verdicts, strict=True)]
-    assert told(script.requests[1].results) == results
+    assert model_view(script.requests[1].results) == results
     return verdicts
 
 

@@ -5,7 +5,7 @@ import psutil
 from offpath.testing import Ask, Fail, Say
 from tests.harness import wait_until
 
-from .steps import TORCH, cancel, endings, next_prompt, refusal, request_calls, settle, told
+from .steps import TORCH, cancel, endings, model_view, next_prompt, refusal, request_calls, settle
 
 
 def test_a_cancel_stops_every_kind_of_call_and_keeps_finished_results(cluster, api, name):
@@ -30,7 +30,7 @@ def test_a_cancel_stops_every_kind_of_call_and_keeps_finished_results(cluster, a
     wait_until(lambda: cluster.ledger(coroutine) == cluster.ledger(thread) == ["start", "cancelled"])
     wait_until(lambda: not psutil.pid_exists(int(cluster.ledger(process)[0])))
     shown = next_prompt(cluster, name).results
-    assert told(shown) == ["cancelled", "cancelled", 3, "cancelled", "cancelled", "cancelled"]
+    assert model_view(shown) == ["cancelled", "cancelled", 3, "cancelled", "cancelled", "cancelled"]
     assert "may have had an effect" in shown[0]["error"]["message"]
     assert "before it ran" in shown[4]["error"]["message"]
     assert cancel(api, turn)["version"] == cancelled["version"]
@@ -48,7 +48,7 @@ def test_what_a_thread_returns_after_a_cancel_is_recorded_and_changes_nothing(cl
     late = wait_until(read_late)
     assert late["calls"] == [cancelled["calls"][0] | {"late_outcome": {"result": name, "error": None}}]
     assert (late["status"], late["version"]) == ("cancelled", cancelled["version"])
-    assert told(next_prompt(cluster, name).all_results) == ["cancelled"]
+    assert model_view(next_prompt(cluster, name).all_results) == ["cancelled"]
 
 
 def test_calls_that_the_model_requests_after_a_cancel_never_run(cluster, api, name):
@@ -68,11 +68,11 @@ def test_calls_that_the_model_requests_after_a_cancel_never_run(cluster, api, na
 def test_the_model_learns_that_a_request_it_knew_as_pending_was_cancelled(cluster, api, name):
     turn, _ = request_calls(cluster, ("pay", {"name": name, "amount": 5}), conversation_id=name)
     api.calls_reach(turn, "needs_approval")
-    [pending] = told(next_prompt(cluster, name).results)
+    [pending] = model_view(next_prompt(cluster, name).results)
 
     cancel(api, turn)
 
-    assert told(next_prompt(cluster, name).all_results) == [pending, "cancelled"]
+    assert model_view(next_prompt(cluster, name).all_results) == [pending, "cancelled"]
 
 
 def test_a_cancel_leaves_an_ended_turn_as_it_is(cluster, api):
@@ -156,9 +156,9 @@ def test_a_cancelled_turns_results_are_withheld_once_the_provider_has_refused_th
     for _ in range(2):
         message, script = cluster.script(Fail(400))
         assert api.run_turn(message, conversation_id=name)["status"] == "failed"
-        assert told(script.requests[0].results) == ["Blocked.", "cancelled"]
+        assert model_view(script.requests[0].results) == ["Blocked.", "cancelled"]
 
-    assert ["could not be shown" in output for output in told(next_prompt(cluster, name).results)] == [True, True]
+    assert ["could not be shown" in output for output in model_view(next_prompt(cluster, name).results)] == [True, True]
 
 
 def test_a_full_line_refuses_all_but_an_interruption(cluster, api, name):

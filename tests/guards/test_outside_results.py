@@ -5,7 +5,7 @@ import pytest
 from offpath.testing import Ask, Say
 from tests.harness import wait_until
 
-from .steps import TORCH, cancel, endings, next_prompt, refusal, request_calls, restart, settle, told
+from .steps import TORCH, cancel, endings, model_view, next_prompt, refusal, request_calls, restart, settle
 
 
 def test_the_client_answers_each_valid_call_by_its_id(cluster, api):
@@ -20,7 +20,7 @@ def test_the_client_answers_each_valid_call_by_its_id(cluster, api):
     assert settle(api, on, "result", result={"lit": [], "id": 2**63}).json()["status"] == "succeeded"
     api.ended(turn)
 
-    assert told(script.requests[1].results) == [{"lit": [], "id": 2**63}, "tool_error", "invalid_arguments"]
+    assert model_view(script.requests[1].results) == [{"lit": [], "id": 2**63}, "tool_error", "invalid_arguments"]
     assert settle(api, on, "result", result={"id": 2**63, "lit": []}).status_code == 200
     assert refusal(settle(api, on, "result", result={"lit": True})) == (409, "call_not_waiting")
 
@@ -58,7 +58,7 @@ def test_a_deferred_result_comes_through_a_url_that_serves_that_call_alone(clust
     ]
 
     assert [answer.status_code for answer in answers] == [200, 200, 200, 409]
-    assert (api.ended(turn)["answer"], told(script.requests[1].results)) == ("Done.", [1, 2])
+    assert (api.ended(turn)["answer"], model_view(script.requests[1].results)) == ("Done.", [1, 2])
 
 
 def test_a_result_may_come_before_the_tool_has_returned(cluster, api, name):
@@ -71,7 +71,7 @@ def test_a_result_may_come_before_the_tool_has_returned(cluster, api, name):
     cluster.open_gate(gate)
     wait_until(lambda: cluster.ledger(gate) == ["start", "end"])
 
-    assert told(script.requests[1].results) == ["early"]
+    assert model_view(script.requests[1].results) == ["early"]
     assert api.read(f"/v1/turns/{turn['id']}")["calls"] == ended["calls"]
 
 
@@ -86,7 +86,7 @@ def test_a_late_result_revives_nothing(cluster, api, name, ending):
 
     assert refusal(api.post(cluster.ledger(name)[0], json={"result": "late"})) == (409, "call_not_waiting")
 
-    assert told(next_prompt(cluster, name).all_results) == endings(ended) == [ending]
+    assert model_view(next_prompt(cluster, name).all_results) == endings(ended) == [ending]
     assert api.read(f"/v1/turns/{turn['id']}")["version"] == ended["version"]
 
 
@@ -106,4 +106,4 @@ def test_waits_hold_no_worker_and_survive_the_death_of_every_process(tight, name
     tight.api.post(tight.ledger(name)[0], json={"result": "built"})
 
     assert tight.api.ended(turn)["answer"] == "Done."
-    assert told(script.requests[1].results) == ["paid 5", "lit", "built"]
+    assert model_view(script.requests[1].results) == ["paid 5", "lit", "built"]

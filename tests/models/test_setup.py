@@ -23,7 +23,7 @@ from .support import recorder
         ("openai:any", "OFFPATH_MODEL_BASE_URL", "http://127.0.0.1:1/v1"),
     ],
 )
-def test_a_missing_key_names_the_variable_that_mends_it(monkeypatch, model, variable, value):
+def test_a_missing_key_names_the_variable_that_fixes_it(monkeypatch, model, variable, value):
     monkeypatch.setenv(variable, "")
     with pytest.raises(SetupError, match=f"set {model.partition(':')[0].upper()}_API_KEY"):
         check_model(Settings(model=model))

@@ -78,10 +78,10 @@ def test_a_retry_of_outputs_or_of_a_follow_up_joins_too(cluster, mode):
     message, script = cluster.script(Ask(("locate", {"who": "a"})), Say("In Oslo."), Say("Yes."))
     with relay_to(cluster, None, "cut", None, "cut") as relay, patient(relay) as client:
         asked = client.responses.create(input=message, tools=[LOCATE])
-        told = answer(client, previous_response_id=asked.id, input=outputs_for(asked), **MODES[mode])
-        last = answer(client, previous_response_id=told.id, input=f"Sure? {message}", **MODES[mode])
+        answered = answer(client, previous_response_id=asked.id, input=outputs_for(asked), **MODES[mode])
+        last = answer(client, previous_response_id=answered.id, input=f"Sure? {message}", **MODES[mode])
 
-    assert (told.output_text, last.output_text, len(script.requests)) == ("In Oslo.", "Yes.", 3)
+    assert (answered.output_text, last.output_text, len(script.requests)) == ("In Oslo.", "Yes.", 3)
     assert turns_with(cluster, message) == [asked.turn_id, last.turn_id]
 
 

@@ -17,7 +17,7 @@ def test_with_no_key_and_no_redis_on_path_the_demo_runs_a_real_turn_on_a_stand_i
         assert demo.wait() == 0, demo.log
 
     assert not demo.left_behind()
-    course = [
+    lifecycle = [
         "a stand-in plays the model",
         "answered looking_it_up",
         'find_order {"order_id": 4821}',
@@ -26,7 +26,7 @@ def test_with_no_key_and_no_redis_on_path_the_demo_runs_a_real_turn_on_a_stand_i
         "Floor lamp: 89.00 EUR, 3 in stock.",
         "The webhook turn.completed arrived, with a valid signature.",
     ]
-    places = [demo.log.index(line) for line in course]
+    places = [demo.log.index(line) for line in lifecycle]
     assert places == sorted(places)
 
 

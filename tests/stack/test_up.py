@@ -105,7 +105,7 @@ def test_children_that_die_are_restarted_and_no_turn_is_lost(up, model, name):
     assert "offpath: Worker 1 got signal 9; restarting it" in up.log
 
 
-def test_reload_reports_a_broken_edit_and_picks_up_the_mended_one(up, model, name):
+def test_reload_reports_a_broken_edit_and_picks_up_the_fixed_one(up, model, name):
     redis = up.child("redis")
     (up.folder / "tools.py").write_text("def broken(:\n")
     for role in ("The API", "Worker 1"):

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
 from offpath.toolkit import Rejected, client_tool
-from offpath.toolkit.arguments.allowed_values import Shape
+from offpath.toolkit.arguments.allowed_values import AllowedValues
 from offpath.toolkit.arguments.coercion import coerce
 from offpath.toolkit.definitions.schema_tools import SchemaTool
 from offpath.toolkit.options import Options
@@ -258,7 +258,7 @@ def test_what_is_valid_is_never_changed_and_what_is_accepted_is_valid(part, valu
     tool, reference = client_tool("tool", None, schema), Draft202012Validator(schema)
     for sent in ({"value": value} for value in values):
         if reference.is_valid(sent):
-            assert same(coerce(Shape([schema], schema, from_hints=False), sent, (), []), sent)
+            assert same(coerce(AllowedValues([schema], schema, from_hints=False), sent, (), []), sent)
         try:
             accepted = tool.validate(sent)
         except Rejected as rejected:

@@ -34,7 +34,7 @@ async def crash(request):
 
 
 @pytest.mark.parametrize(
-    ("hook", "told"),
+    ("hook", "model_view"),
     [
         (refuse, "Not on Sundays."),
         (lambda request: False, "not allowed"),
@@ -43,9 +43,9 @@ async def crash(request):
         (lambda request: next(iter(())), "internal error"),
     ],
 )
-def test_a_hook_that_refuses_or_fails_stops_the_call(hook, told, caplog):
+def test_a_hook_that_refuses_or_fails_stops_the_call(hook, model_view, caplog):
     later = []
-    with pytest.raises(Rejected, match=told) as caught:
+    with pytest.raises(Rejected, match=model_view) as caught:
         screen([hook, later.append], {"card": "s3cret"})
     assert caught.value.code == "refused"
     assert not later

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from offpath import Context, Defer, Retry, ToolError
-from offpath.toolkit import told_result
+from offpath.toolkit import model_view_of
 
 from .support import bench_of, result_of, until
 
@@ -58,7 +58,7 @@ def test_a_result_is_anything_pydantic_serialises(outcome_of, value, stored):
 )
 def test_a_tool_error_is_shown_to_the_model(outcome_of, value):
     outcome = outcome_of(value)
-    assert (outcome.status, outcome.told) == ("failed", None)
+    assert (outcome.status, outcome.model_view) == ("failed", None)
     assert outcome.error == {"code": "tool_error", "message": "Sold out."}
 
 
@@ -68,7 +68,7 @@ def test_a_tool_error_is_shown_to_the_model(outcome_of, value):
 def test_any_other_exception_has_its_message_only_in_the_record(outcome_of, kind, caplog):
     outcome = outcome_of(kind("card 4111"))
     assert outcome.error == {"code": "tool_exception", "message": f"{kind.__name__}: card 4111"}
-    assert outcome.told == "The tool failed with an internal error."
+    assert outcome.model_view == "The tool failed with an internal error."
     assert kind.__name__ in caplog.text
     assert "in plain" in caplog.text
     assert "4111" not in caplog.text
@@ -144,7 +144,7 @@ def test_a_subclass_need_not_set_a_delay(outcome_of):
 def test_a_result_with_no_json_form_says_that_the_tool_ran(outcome_of, value):
     outcome = outcome_of(value)
     assert outcome.error["code"] == "invalid_result"
-    assert outcome.told.startswith("The tool ran")
+    assert outcome.model_view.startswith("The tool ran")
 
 
 def test_a_result_over_the_limit_names_the_setting(outcome_of):
@@ -156,12 +156,12 @@ def test_a_result_over_the_limit_names_the_setting(outcome_of):
 @given(st.text('a"\\\né😀', min_size=1, max_size=5), st.integers(1, 400), st.integers(150, 600))
 def test_a_result_cut_for_the_model_fits_and_says_so(piece, times, limit):
     result = json.dumps([piece * times], ensure_ascii=False).encode()
-    told = told_result(result, limit)
-    assert (told is None) == (len(result) <= limit)
-    if told:
-        assert len(told) <= limit
-        assert json.loads(told)["truncated"] is True
-        assert result.decode().startswith(json.loads(told)["start"])
+    model_view = model_view_of(result, limit)
+    assert (model_view is None) == (len(result) <= limit)
+    if model_view:
+        assert len(model_view) <= limit
+        assert json.loads(model_view)["truncated"] is True
+        assert result.decode().startswith(json.loads(model_view)["start"])
 
 
 def test_def_tools_run_side_by_side():

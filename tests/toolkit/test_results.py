@@ -185,7 +185,7 @@ import asyncio
 import sys
 import django
 from django.conf import settings
-from offpath.toolkit.outcome import returned
+from offpath.toolkit.results.outcome import returned
 
 settings.configure(
     INSTALLED_APPS=["django.contrib.contenttypes"],

@@ -103,7 +103,7 @@ def test_a_value_is_never_bent_to_fit(hint, sent):
 def test_the_model_is_told_every_fault_with_its_place():
     sent = {"lines": [{"sku": "A"}, {"count": 0, "colour": "red"}], "tip": "much", "ctx": {}}
     assert rejection(as_tool(order), sent).message == (
-        "The tool did not run. Mend its arguments: "
+        "The tool did not run. Fix the arguments and call it again: "
         "lines[1].colour: there is no such argument (known: sku, count); "
         "tip: it should be of type integer, not string; "
         "ctx: there is no such argument (known: lines, day, tip); "

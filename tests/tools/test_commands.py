@@ -62,7 +62,10 @@ def test_call_prints_the_result_alone_on_standard_output(offpath):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["greet"], "invalid_arguments: The tool did not run. Mend its arguments: name: it is required."),
+        (
+            ["greet"],
+            "invalid_arguments: The tool did not run. Fix the arguments and call it again: name: it is required.",
+        ),
         (["greet", '{"name": "Eve"}'], "refused: Not Eve."),
         (["greet", '{"name": ""}'], "tool_exception: KeyError: 'no name'"),
         (["slow"], "timeout: The tool did not finish within 0.01 s."),

@@ -84,7 +84,7 @@ def test_a_reply_need_not_be_json(site, bench_with, reply, result):
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "headers", "ended", "told"),
+    ("status", "body", "headers", "ended", "model_view"),
     [
         (200, b'{"error": "Too late."}', JSON, ("failed", "tool_error", None), "Too late."),
         (409, b'{"error": "Too late."}', JSON, ("failed", "tool_error", None), "Too late."),
@@ -101,11 +101,13 @@ def test_a_reply_need_not_be_json(site, bench_with, reply, result):
     ],
     ids=lambda value: str(value)[:12],
 )
-def test_each_kind_of_failure_has_its_outcome_after_one_request(site, bench_with, status, body, headers, ended, told):
+def test_each_kind_of_failure_has_its_outcome_after_one_request(
+    site, bench_with, status, body, headers, ended, model_view
+):
     requests = answer_with(site, status=status, body=body, headers=headers)
     outcome = bench_with().once("refund")
     assert (outcome.status, outcome.error["code"], outcome.delay) == ended
-    assert told in (outcome.told or outcome.error["message"])
+    assert model_view in (outcome.model_view or outcome.error["message"])
     assert "private" not in str(outcome)
     assert len(requests) == 1
 

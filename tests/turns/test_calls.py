@@ -14,8 +14,8 @@ def run_calls(cluster, *calls, **fields):
 
 def test_results_keep_their_json_exactly(cluster):
     value = {"empty": [], "none": {}, "big": 2**70, "text": 'a "b" \\ / \n\u0000 😀', "null": None, "float": 0.1}
-    [call], [told] = run_calls(cluster, ("echo", {"value": value}))
-    assert call["arguments"]["value"] == call["result"] == told["output"] == value
+    [call], [model_view] = run_calls(cluster, ("echo", {"value": value}))
+    assert call["arguments"]["value"] == call["result"] == model_view["output"] == value
 
 
 def test_a_tool_is_told_the_trusted_values_and_the_model_is_not(cluster, name):
@@ -46,9 +46,9 @@ def test_a_tool_is_told_the_trusted_values_and_the_model_is_not(cluster, name):
     ],
 )
 def test_a_bad_request_is_rejected_and_its_sibling_runs(cluster, request_, code, advice):
-    (bad, good), (told, _) = run_calls(cluster, request_, ("echo", {"value": 1}))
+    (bad, good), (model_view, _) = run_calls(cluster, request_, ("echo", {"value": 1}))
     assert (bad["status"], bad["attempts"], good["status"]) == ("rejected", 0, "succeeded")
-    assert told["error"] == bad["error"]
+    assert model_view["error"] == bad["error"]
     assert bad["error"]["code"] == code
     assert advice in bad["error"]["message"]
 
@@ -63,17 +63,19 @@ def test_a_tool_outside_the_turns_list_is_neither_shown_nor_run(cluster):
 
 @pytest.mark.parametrize("how", ["tool_error", "returned"])
 def test_the_model_sees_a_tools_own_error(cluster, how):
-    [call], [told] = run_calls(cluster, ("fail", {"how": how, "text": "Out of stock."}))
+    [call], [model_view] = run_calls(cluster, ("fail", {"how": how, "text": "Out of stock."}))
     assert call["status"] == "failed"
-    assert call["error"] == told["error"] == {"code": "tool_error", "message": "Out of stock."}
+    assert call["error"] == model_view["error"] == {"code": "tool_error", "message": "Out of stock."}
 
 
 @pytest.mark.parametrize("how", ["exception", "exit", "exit_in_task"])
 def test_an_exceptions_message_reaches_only_the_calls_record(cluster, name, how):
-    (call, sibling), (told, _) = run_calls(cluster, ("fail", {"how": how, "text": name}), ("add", {"a": 1, "b": 2}))
+    (call, sibling), (model_view, _) = run_calls(
+        cluster, ("fail", {"how": how, "text": name}), ("add", {"a": 1, "b": 2})
+    )
     assert (call["status"], call["error"]["code"], sibling["result"]) == ("failed", "tool_exception", 3)
     assert name in call["error"]["message"]
-    assert name not in str(told)
+    assert name not in str(model_view)
     assert name not in cluster.logs
     [line] = [line for line in cluster.logs.splitlines() if call["id"] in line]
     assert call["error"]["message"].partition(":")[0] in line
@@ -97,9 +99,9 @@ def test_only_an_idempotent_tool_or_one_that_asks_runs_again(cluster, name, tool
 
 
 def test_a_timeout_stops_the_tool_and_leaves_the_outcome_unknown(cluster, name):
-    [call], [told] = run_calls(cluster, ("hold_briefly", {"gate": name}))
+    [call], [model_view] = run_calls(cluster, ("hold_briefly", {"gate": name}))
     assert (call["status"], call["error"]["code"]) == ("interrupted", "timeout")
-    assert "unknown" in told["error"]["message"]
+    assert "unknown" in model_view["error"]["message"]
     wait_until(lambda: cluster.ledger(name) == ["start", "cancelled"])
 
 
@@ -142,9 +144,9 @@ def test_calls_past_the_cap_are_rejected(cluster):
 
 
 def test_past_a_total_a_turn_keeps_large_results_only_as_the_model_saw_them(cluster, name):
-    calls, told = run_calls(cluster, *[("make_text", {"size": 4_000_000})] * 7, conversation_id=name)
+    calls, model_view = run_calls(cluster, *[("make_text", {"size": 4_000_000})] * 7, conversation_id=name)
     whole = [call for call in calls if call["result"] == "x" * 4_000_000]
     assert len(whole) == 5
-    assert [call["result"] for call in calls if call not in whole] == [told[0]["output"]] * 2
-    assert told[0]["output"]["truncated"]
+    assert [call["result"] for call in calls if call not in whole] == [model_view[0]["output"]] * 2
+    assert model_view[0]["output"]["truncated"]
     cluster.api.delete(f"/v1/conversations/{name}")

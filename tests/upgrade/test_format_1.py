@@ -53,7 +53,7 @@ def test_what_the_last_release_stored_opens_whole_and_goes_on(start_cluster, rec
     released = restore(cluster, receiver)
     api, old = cluster.api, released["shown"]
 
-    def told(turn):
+    def model_view(turn):
         return json.loads(api.ended(turn)["answer"])
 
     for name, record in old.items():
@@ -68,14 +68,14 @@ def test_what_the_last_release_stored_opens_whole_and_goes_on(start_cluster, rec
     cluster.add_worker(wait=False)
     wait_until(recovered)
 
-    assert told(old["queued"]) == [["Queued"], []]
+    assert model_view(old["queued"]) == [["Queued"], []]
     assert outcomes(api.ended(old["gated"])) == [("interrupted", 1), ("succeeded", 1)]
     api.post(f"/v1/calls/{old['approval']['calls'][0]['id']}/approve")
-    assert told(old["approval"]) == [["Approval"], [{"output": "refund 3"}]]
+    assert model_view(old["approval"]) == [["Approval"], [{"output": "refund 3"}]]
     assert api.post(f"/v1/turns/{old['failed']['id']}/retry").status_code == 202
-    assert told(old["failed"]) == [["Failed"], [{"output": "order 2"}]]
+    assert model_view(old["failed"]) == [["Failed"], [{"output": "order 2"}]]
     third = api.send_turn("Third", conversation_id="chat")
-    assert told(third) == [["First", "Second", "Third"], [{"output": "order 1"}]]
+    assert model_view(third) == [["First", "Second", "Third"], [{"output": "order 1"}]]
     assert receiver.wait_for("turn.completed").json["data"]["id"] == old["webhook"]["id"]
     [delivery] = wait_until(lambda: api.read("/v1/deliveries", status="delivered")["items"])
     assert [attempt["http_status"] for attempt in delivery["attempts"]] == [503, 204]

@@ -18,8 +18,8 @@ from ..job import Job
 from .broker import EVENT_EXCHANGE, broker_connection
 
 FLUSH_PERIOD = 0.2
-MOST_BUFFERED = 100_000
-MOST_IN_A_MESSAGE = 2000
+MAX_BUFFERED = 100_000
+MAX_IN_A_MESSAGE = 2000
 _NO_ARGUMENTS = {"args": "()", "kwargs": "{}"}  # `celery events --dump` fails without the fields.
 
 Event = dict[str, Any]
@@ -33,7 +33,7 @@ class TaskEvents:
         self.totals: dict[str, int] = defaultdict(int)  # Jobs started, by display name.
         self._redis_url = redis_url
         self._hostname = hostname
-        self._buffer: deque[Event] = deque(maxlen=MOST_BUFFERED)
+        self._buffer: deque[Event] = deque(maxlen=MAX_BUFFERED)
         self._due = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._publish_forever, name="offpath-events", daemon=True)
@@ -81,7 +81,7 @@ class TaskEvents:
             try:
                 connection = connection or broker_connection(self._redis_url).ensure_connection(max_retries=1)
                 while self._buffer:
-                    count = min(len(self._buffer), MOST_IN_A_MESSAGE)
+                    count = min(len(self._buffer), MAX_IN_A_MESSAGE)
                     self._publish(connection, [self._buffer.popleft() for _ in range(count)])
                 if closing:
                     self._publish(connection, [{"type": "worker-offline"}])

@@ -1,6 +1,6 @@
 """What a JSON Schema allows at each place in the arguments.
 
-A shape may allow more than its schema does, since it ignores bounds and conditions. The validator has the last word.
+This may allow more than the schema does, since it ignores bounds and conditions. The validator has the last word.
 """
 
 import re
@@ -18,7 +18,7 @@ KINDS = {
     float: "number",
     type(None): "null",
 }
-MAX_BRANCHES = 256  # Unions multiply under `allOf`. Past this, the shape allows anything.
+MAX_BRANCHES = 256  # Unions multiply under `allOf`. Past this, anything is allowed.
 DECIMAL_MARK = "x-offpath-decimal"  # The schema of a Decimal is otherwise that of `float | str`.
 _COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
 _NARROWING = (
@@ -35,7 +35,7 @@ _TYPED_FORMAT = re.compile(r"date|date-time|time|duration|uuid\d?|uri|email|ipv.
 Branch = dict[str, Any]  # One alternative of a union, with its references followed and its `allOf` merged.
 
 
-class Shape:
+class AllowedValues:
     """What any of some schemas allows at one place. Unions are merged, so each value is visited once.
 
     `from_hints` is for a Python tool's schema: its formats are types, and an object takes only the keys that it lists.
@@ -48,7 +48,7 @@ class Shape:
         root: Branch,
         from_hints: bool = True,
         spend: Callable[[], None] = lambda: None,
-        known: "dict[tuple[int, ...], Shape] | None" = None,
+        known: "dict[tuple[int, ...], AllowedValues] | None" = None,
     ) -> None:
         self._root, self.from_hints, self._spend = root, from_hints, spend
         # One shape for each set of schemas, or a recursive schema would gain one for every path that a value takes.
@@ -112,7 +112,7 @@ class Shape:
         return {key for branch in self.objects for key in branch.get("required", ())}
 
     @cached_property
-    def properties(self) -> dict[str, "Shape"]:
+    def properties(self) -> dict[str, "AllowedValues"]:
         declared = [branch.get("properties", {}) for branch in self.objects]
         return {
             key: self._child([each[key] for each in declared if key in each] + self._undeclared(key))
@@ -120,31 +120,31 @@ class Shape:
         }
 
     @cached_property
-    def other_properties(self) -> "Shape | None":
+    def other_properties(self) -> "AllowedValues | None":
         schemas = self._undeclared(None)
         return self._child(schemas) if schemas else None
 
     @cached_property
-    def items(self) -> list["Shape"]:
+    def items(self) -> list["AllowedValues"]:
         """One shape for each place in a tuple, then one for all the rest."""
         arrays = [_item_schemas(branch) for branch in self._of_kind("array")]
         places = range(max(map(len, arrays), default=1))
         return [self._child([array[min(at, len(array) - 1)] for array in arrays]) for at in places]
 
     @cached_property
-    def alternatives(self) -> list["Shape"]:
+    def alternatives(self) -> list["AllowedValues"]:
         """One shape for each of `objects`."""
         return [self._child([branch]) for branch in self.objects]
 
-    def narrowed(self, positions: tuple[int, ...]) -> "Shape":
+    def narrowed(self, positions: tuple[int, ...]) -> "AllowedValues":
         """With only these of `objects`."""
         return self._child([self.objects[at] for at in positions])
 
-    def _child(self, schemas: list[Any]) -> "Shape":
+    def _child(self, schemas: list[Any]) -> "AllowedValues":
         by_id = {id(each): each for each in schemas}
         if (key := tuple(by_id)) not in self._known:
-            shape = Shape(list(by_id.values()), self._root, self.from_hints, self._spend, self._known)
-            self._known[key] = shape
+            allowed = AllowedValues(list(by_id.values()), self._root, self.from_hints, self._spend, self._known)
+            self._known[key] = allowed
         return self._known[key]
 
     def _of_kind(self, kind: str) -> list[Branch]:

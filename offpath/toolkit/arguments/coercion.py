@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from offpath import jsontext
-from offpath.toolkit.arguments.allowed_values import KINDS, Shape
+from offpath.toolkit.arguments.allowed_values import KINDS, AllowedValues
 from offpath.toolkit.exceptions import invalid_arguments
 from offpath.toolkit.text import path_text
 
@@ -48,36 +48,36 @@ def is_inexact(value: Any) -> bool:
     return type(value) is float and abs(value) > MAX_EXACT_FLOAT
 
 
-def coerce(shape: Shape, value: Any, path: Path, problems: Problems) -> Any:
+def coerce(allowed: AllowedValues, value: Any, path: Path, problems: Problems) -> Any:
     """A copy, converted as the shape needs. What cannot be converted stays as it is, and is added to `problems`."""
-    if shape.is_open:
+    if allowed.is_open:
         return value
     kind = type(value)
     if kind is dict:
-        if shape.objects:
-            return _coerce_object(shape, value, path, problems)
+        if allowed.objects:
+            return _coerce_object(allowed, value, path, problems)
     elif kind is list:
-        if not shape.kinds or "array" in shape.kinds:
-            return _coerce_array(shape, value, path, problems)
-    elif kind in shape.plain_types:
+        if not allowed.kinds or "array" in allowed.kinds:
+            return _coerce_array(allowed, value, path, problems)
+    elif kind in allowed.plain_types:
         return value
-    elif kind is str and shape.text_is_a_date and _TIMESTAMP.fullmatch(value):
+    elif kind is str and allowed.text_is_a_date and _TIMESTAMP.fullmatch(value):
         problems.append((path_text(path), "it should be a date in ISO 8601 form, such as 2030-12-31"))
         return value
-    elif shape.allows(value):
+    elif allowed.allows(value):
         return value
-    for reading in _readings(shape, value, len(path)):
-        if shape.allows(reading):
-            return coerce(shape, reading, path, problems) if isinstance(reading, dict | list) else reading
-    if is_inexact(value) and "integer" in shape.kinds:
+    for reading in _readings(allowed, value, len(path)):
+        if allowed.allows(reading):
+            return coerce(allowed, reading, path, problems) if isinstance(reading, dict | list) else reading
+    if is_inexact(value) and "integer" in allowed.kinds:
         problems.append((path_text(path), INEXACT))
-    elif shape.kinds and KINDS.get(kind) not in shape.kinds:  # Otherwise the validator lists the choices.
-        wanted = " or ".join(sorted(shape.kinds))
+    elif allowed.kinds and KINDS.get(kind) not in allowed.kinds:  # Otherwise the validator lists the choices.
+        wanted = " or ".join(sorted(allowed.kinds))
         problems.append((path_text(path), f"it should be of type {wanted}, not {KINDS.get(kind)}"))
     return value
 
 
-def _readings(shape: Shape, value: Any, depth: int) -> Iterator[Any]:
+def _readings(allowed: AllowedValues, value: Any, depth: int) -> Iterator[Any]:
     """The same value in other types."""
     if type(value) is str:
         if value.lower() in _BOOLEANS:
@@ -95,53 +95,53 @@ def _readings(shape: Shape, value: Any, depth: int) -> Iterator[Any]:
     elif type(value) is float:
         if value.is_integer() and not is_inexact(value):
             yield int(value)
-    elif type(value) is int and shape.takes_text:
-        could_be_boolean = value in (0, 1) and "boolean" in shape.kinds
+    elif type(value) is int and allowed.takes_text:
+        could_be_boolean = value in (0, 1) and "boolean" in allowed.kinds
         if not could_be_boolean:
             with suppress(ValueError):  # Python refuses to print thousands of digits.
                 yield str(value)
 
 
-def _coerce_array(shape: Shape, value: list[Any], path: Path, problems: Problems) -> list[Any]:
-    shapes, last = shape.items, len(shape.items) - 1
-    if not last and shapes[0].plain_types.issuperset(map(type, value)):
+def _coerce_array(allowed: AllowedValues, value: list[Any], path: Path, problems: Problems) -> list[Any]:
+    allowed_items, last = allowed.items, len(allowed.items) - 1
+    if not last and allowed_items[0].plain_types.issuperset(map(type, value)):
         return list(value)
-    return [coerce(shapes[min(at, last)], item, (*path, at), problems) for at, item in enumerate(value)]
+    return [coerce(allowed_items[min(at, last)], item, (*path, at), problems) for at, item in enumerate(value)]
 
 
-def _coerce_object(shape: Shape, value: dict[str, Any], path: Path, problems: Problems) -> dict[str, Any]:
-    if len(shape.objects) > 1:
-        fitting = tuple([at for at, branch in enumerate(shape.alternatives) if _may_be(branch, value)])
-        shape = shape.narrowed(fitting) if fitting else shape
-    coerced, properties = {}, shape.properties
+def _coerce_object(allowed: AllowedValues, value: dict[str, Any], path: Path, problems: Problems) -> dict[str, Any]:
+    if len(allowed.objects) > 1:
+        fitting = tuple([at for at, branch in enumerate(allowed.alternatives) if _may_be(branch, value)])
+        allowed = allowed.narrowed(fitting) if fitting else allowed
+    coerced, properties = {}, allowed.properties
     for key, item in value.items():
-        inner = properties.get(key) or shape.other_properties
+        inner = properties.get(key) or allowed.other_properties
         if inner is None:
             known = ", ".join(properties) or "none"
             problems.append((path_text((*path, key)), f"there is no such argument (known: {known})"))
-            if not shape.from_hints:  # A JSON Schema's validator reports it.
+            if not allowed.from_hints:  # A JSON Schema's validator reports it.
                 coerced[key] = item
         elif (type(item) in inner.plain_types and item != "") or (type(item) is str and item in inner.text_choices):
             coerced[key] = item
         elif (item is not None and item != "") or key not in properties or not _is_blank(inner, item):
             coerced[key] = coerce(inner, item, (*path, key), problems)
-        elif key in shape.required and inner.allows(None):
+        elif key in allowed.required and inner.allows(None):
             coerced[key] = None
-        elif key in shape.required and item == "":
+        elif key in allowed.required and item == "":
             coerced[key] = coerce(inner, item, (*path, key), problems)
     return coerced
 
 
-def _is_blank(shape: Shape, value: Any) -> bool:
+def _is_blank(allowed: AllowedValues, value: Any) -> bool:
     """Whether a null or an empty string can only mean "not given"."""
     if value is None:
-        return not shape.allows(None)
-    if value != "" or shape.takes_empty_text:
+        return not allowed.allows(None)
+    if value != "" or allowed.takes_empty_text:
         return False
-    return not (shape.has_default and shape.allows(None))  # It could mean either of those.
+    return not (allowed.has_default and allowed.allows(None))  # It could mean either of those.
 
 
-def _may_be(branch: Shape, value: dict[str, Any]) -> bool:
+def _may_be(branch: AllowedValues, value: dict[str, Any]) -> bool:
     """Whether an object may be this branch of a union, going by its keys and by tags such as `"kind": "card"`."""
     if not value.keys() >= branch.required:
         return False
@@ -155,10 +155,10 @@ def _may_be(branch: Shape, value: dict[str, Any]) -> bool:
     return True
 
 
-def _may_fit(shape: Shape, value: Any) -> bool:
-    if type(value) is str and value and shape.kinds == {"string"} and shape.text_choices:  # A tag, in most unions.
-        return value in shape.text_choices or shape.allows(value)
-    return shape.allows(value) or _is_blank(shape, value) or any(map(shape.allows, _readings(shape, value, 0)))
+def _may_fit(allowed: AllowedValues, value: Any) -> bool:
+    if type(value) is str and value and allowed.kinds == {"string"} and allowed.text_choices:  # A tag, in most unions.
+        return value in allowed.text_choices or allowed.allows(value)
+    return allowed.allows(value) or _is_blank(allowed, value) or any(map(allowed.allows, _readings(allowed, value, 0)))
 
 
 def _not_finite(value: Any, path: Path) -> Iterator[str]:

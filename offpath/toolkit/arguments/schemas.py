@@ -11,7 +11,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from offpath import jsontext
-from offpath.toolkit.arguments.allowed_values import Shape
+from offpath.toolkit.arguments.allowed_values import AllowedValues
 from offpath.toolkit.arguments.bounded import (
     CPU_SECONDS,
     TooMuchWork,
@@ -60,8 +60,8 @@ class Schema:
                 errors = self._errors(checked)
                 if errors or met_whole_float.get():
                     # Made afresh, since a kept shape of a client's schema could grow with every request.
-                    shape = Shape([self.declared], self.declared, from_hints=False, spend=spend)
-                    coerced = coerce(shape, arguments, (), [])
+                    allowed = AllowedValues([self.declared], self.declared, from_hints=False, spend=spend)
+                    coerced = coerce(allowed, arguments, (), [])
                     if errors or coerced == arguments:  # What was valid may change only in how it is written.
                         checked, errors = coerced, errors and self._errors(coerced)
             problems = list(dict.fromkeys(problem for error in errors for problem in _problems(error)))

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from offpath import jsontext
 from offpath.models.base import Declaration
-from offpath.toolkit.arguments.allowed_values import DECIMAL_MARK, Shape
+from offpath.toolkit.arguments.allowed_values import DECIMAL_MARK, AllowedValues
 from offpath.toolkit.arguments.coercion import check_object, coerce
 from offpath.toolkit.base import Tool
 from offpath.toolkit.context import Context
@@ -48,7 +48,7 @@ class FunctionTool(Tool):
         for name, property_ in schema["properties"].items():
             if described.get(name):
                 property_.setdefault("description", described[name])
-        self._shape = Shape([schema], schema)
+        self._allowed = AllowedValues([schema], schema)
         self._any_grounded = mentions_grounded(self._model)
         self.has_validators = _runs_python(self._model.__pydantic_core_schema__)
         name = name_of(function) if options.name is None else options.name
@@ -57,7 +57,7 @@ class FunctionTool(Tool):
     def validate(self, arguments: Any) -> dict[str, Any]:
         problems: list[tuple[str, str]] = []
         check_object(arguments)
-        coerced = coerce(self._shape, arguments, (), problems)
+        coerced = coerce(self._allowed, arguments, (), problems)
         try:
             values = self._model.model_validate_json(jsontext.dumps(coerced)).__dict__.values()
         except ValidationError as error:
@@ -78,7 +78,7 @@ class FunctionTool(Tool):
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         validated = self.validate(arguments)
-        arguments = coerce(self._shape, arguments, (), [])
+        arguments = coerce(self._allowed, arguments, (), [])
         filled = dict(arguments)
         values = self._model.model_construct(**validated)
         for field, name in zip(self._model.model_fields, self._names, strict=True):
@@ -91,8 +91,8 @@ class FunctionTool(Tool):
 
     def runs_as_shown(self, arguments: dict[str, Any]) -> bool:
         """An approval of "5" holds for 5."""
-        shown: dict[str, Any] = coerce(self._shape, arguments, (), [])
-        filled: dict[str, Any] = coerce(self._shape, self.with_defaults(arguments), (), [])
+        shown: dict[str, Any] = coerce(self._allowed, arguments, (), [])
+        filled: dict[str, Any] = coerce(self._allowed, self.with_defaults(arguments), (), [])
         return filled == shown
 
     def invoke(self, validated: dict[str, Any], ctx: Context) -> Any:

@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
     status: Literal["succeeded", "failed", "retry", "deferred", "sent", "crashed"]
     result: bytes | None = None  # JSON.
     error: dict[str, str] | None = None  # {code, message}, for the call's record.
-    told: str | None = None  # What the model gets in place of a message that is not meant for it.
+    model_view: str | None = None  # What the model gets in place of a message that is not meant for it.
     delay: float | None = None  # Retry's `after`, or Defer's `timeout`.
 
 
@@ -29,8 +29,8 @@ class Ended(Exception):
         self.outcome = outcome
 
 
-def failure(code: str, message: str, told: str | None = None) -> Outcome:
-    return Outcome("failed", error={"code": code, "message": clip(message, MAX_MESSAGE_CHARS)}, told=told)
+def failure(code: str, message: str, model_view: str | None = None) -> Outcome:
+    return Outcome("failed", error={"code": code, "message": clip(message, MAX_MESSAGE_CHARS)}, model_view=model_view)
 
 
 def internal_failure(message: str) -> Outcome:
@@ -39,8 +39,8 @@ def internal_failure(message: str) -> Outcome:
 
 def unanswered(message: str) -> Outcome:
     """The request left, and no answer came back."""
-    told = "The tool gave no answer, so whether it did its work is unknown."
-    return failure("tool_unanswered", message, told)._replace(status="crashed")
+    model_view = "The tool gave no answer, so whether it did its work is unknown."
+    return failure("tool_unanswered", message, model_view)._replace(status="crashed")
 
 
 def too_large(max_bytes: int) -> Outcome:
@@ -55,8 +55,8 @@ def returned(value: Any, max_bytes: int) -> Outcome:
     except TooLarge:
         return too_large(max_bytes)
     except BaseException as error:  # Serialisers are the tool's code too.
-        told = "The tool ran, but its result could not be stored as JSON"
-        return failure("invalid_result", f"{told}: {message_of(error)}", told + ".")
+        model_view = "The tool ran, but its result could not be stored as JSON"
+        return failure("invalid_result", f"{model_view}: {message_of(error)}", model_view + ".")
     # False, 0 and empty values say that nothing went wrong, and a float is a measurement.
     if plain and len(plain) == 1 and (reason := plain["error"]) and not isinstance(reason, float):
         if reason is True:
@@ -101,14 +101,14 @@ def log_fault(who: str, error: BaseException) -> None:
     log.error("%s raised %s\n%s", who, type(error).__name__, frames.rstrip())
 
 
-def told_result(result: bytes, limit: int) -> bytes | None:
+def model_view_of(result: bytes, limit: int) -> bytes | None:
     """What the model gets in place of a result over `limit` bytes; None if the result fits."""
     if len(result) <= limit:
         return None
     note = f"The result was cut: this is only the start of its {len(result)} bytes of JSON."
     room = limit
     while True:
-        told = jsontext.dumps({"truncated": True, "note": note, "start": result[:room].decode(errors="ignore")})
-        if len(told) <= limit or not room:
-            return told
-        room = max(0, room - (len(told) - limit + 1) // 2)  # Escaping at most doubles a byte of JSON.
+        model_view = jsontext.dumps({"truncated": True, "note": note, "start": result[:room].decode(errors="ignore")})
+        if len(model_view) <= limit or not room:
+            return model_view
+        room = max(0, room - (len(model_view) - limit + 1) // 2)  # Escaping at most doubles a byte of JSON.

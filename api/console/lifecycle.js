@@ -1,6 +1,6 @@
 // What a turn's events add up to: its steps and calls in order, and the answer so far.
 
-export class Course {
+export class Lifecycle {
   entries = new Map();
   draft = "";
   lastEvent = 0;
