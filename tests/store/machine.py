@@ -11,9 +11,9 @@ from contextlib import suppress
 from itertools import pairwise, product
 
 import msgpack
-from hypothesis import note
+from hypothesis import HealthCheck, note, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from offpath.api.schemas.records import Call
 from offpath.jsontext import dumps
@@ -86,6 +86,17 @@ def action(weight, **choices):
 def one_of(subjects, pick):
     """A list of one subject, or of none if there are none."""
     return [subjects[pick % len(subjects)]] if subjects else []
+
+
+def run_machine(create, examples, steps, seed_number=0):
+    options = settings(
+        max_examples=examples,
+        stateful_step_count=steps,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(seed_number)(create), settings=options)
 
 
 class Conversations(RuleBasedStateMachine):

@@ -1,12 +1,10 @@
 import os
 from collections import Counter
 
-from hypothesis import HealthCheck, settings
-from hypothesis.stateful import run_state_machine_as_test
-
-from .machine import Conversations
+from .machine import Conversations, run_machine
 
 EXAMPLES = int(os.environ.get("OFFPATH_TEST_EXAMPLES", 60))
+MAX_ROUNDS = 5
 SITUATIONS = (
     "approve", "edit", "deny", "result", "conflict", "expired", "cancelled", "interrupted", "worker_lost",
     "turn_timeout", "late outcome", "back in line", "merged", "trimmed", "conversation_busy", "superseded",
@@ -19,16 +17,10 @@ def test_in_any_order_every_call_ends_once_nothing_leaks_and_both_providers_acce
 ):
     adapters, reached = [connect("gemini"), connect("openai")], Counter()
 
-    run_state_machine_as_test(
-        lambda: Conversations(server, stand_in, adapters, reached),
-        settings=settings(
-            max_examples=EXAMPLES,
-            stateful_step_count=80,
-            derandomize=True,
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
+    # Hypothesis's choices also depend on which modules are loaded, so a rare situation may need another round.
+    for round_number in range(MAX_ROUNDS):
+        run_machine(lambda: Conversations(server, stand_in, adapters, reached), EXAMPLES, 80, round_number)
+        if all(reached[situation] for situation in SITUATIONS):
+            break
 
     assert [situation for situation in SITUATIONS if not reached[situation]] == []

@@ -5,8 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
-from hypothesis.stateful import run_state_machine_as_test
 
 from offpath.store import channel
 from offpath.store.attempts import Attempts
@@ -17,7 +15,7 @@ from offpath.store.turns import new_entry
 
 from .driver import BOUNDS, FAR, QUEUES, TENANT, Driver, answered, requested
 from .libraries import TEXTS, altered_library
-from .machine import ERROR, Conversations
+from .machine import ERROR, Conversations, run_machine
 
 OPERATIONS = set(re.findall(r"^  (\w+) = \w+\.\w+,$", TEXTS["main.lua"], re.MULTILINE))
 READS = {
@@ -60,17 +58,7 @@ def inject(monkeypatch):
 
 def test_a_fault_at_any_write_changes_nothing_in_any_order_of_events(inject, server, stand_in, connect):
     adapters = [connect("gemini"), connect("openai")]
-    run_state_machine_as_test(
-        lambda: Conversations(server, stand_in, adapters, Counter()),
-        settings=settings(
-            max_examples=8,
-            stateful_step_count=50,
-            derandomize=True,
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
+    run_machine(lambda: Conversations(server, stand_in, adapters, Counter()), examples=8, steps=50)
 
 
 def ask(store, operation, **request):
@@ -163,7 +151,7 @@ def test_a_fault_at_each_write_of_each_operation_changes_nothing(inject, store):
 
 
 def test_the_check_notices_a_write_that_is_not_undone(inject, store):
-    inject(("engine/db.lua", "  on_rollback({ 'LPOP', key })\n", ""))
+    inject(("engine/db.lua", "  on_rollback('LPOP', key)\n", ""))
 
     with pytest.raises(Exception, match=r"a fault at write \d+ changed offpath:"):
         store.accept(TENANT)

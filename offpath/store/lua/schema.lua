@@ -31,7 +31,7 @@ schema.keys = {
   gate = 'offpath:gate:', -- zset per limit and lane: waiting id -> its place; set "RULE:all": ids at any gate of a rule
 
   events = 'offpath:events:', -- list per turn: packed (type, time, …); also the channel that announces its growth
-  history = 'offpath:history:', -- list per conversation: the JSON entries of offpath/history.py
+  history = 'offpath:history:', -- list per conversation: the JSON entries of formats/history.py
   deferred_entries = 'offpath:asides:', -- list per conversation: entries that wait for the active turn to end
   items = 'offpath:items:', -- list per conversation: its turns' ids, and the JSON of appended messages
   watches = 'offpath:watches:', -- zset per tool: "since deadline ticket" of a sent Celery task -> when to poll next

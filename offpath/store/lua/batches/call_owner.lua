@@ -15,7 +15,7 @@ owners.define('batch', owner)
 
 local function close_row(batch, call)
   local error = rows.save_outcome(batch, call)
-  rows.mark(batch, call.row, call.status)
+  rows.mark(batch, call.row, call.status, rows.MARKS.open)
   db.zrem(keys.batch_open .. batch.id, call.id, call.row)
   if error and call.status ~= 'cancelled' then
     batches.count_cause(batch, call.status, error)

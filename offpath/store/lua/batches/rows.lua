@@ -19,8 +19,8 @@ function rows.call_id(batch, row, run)
   return calls.id_prefix(batch) .. row .. (run > 1 and '_' .. run or '')
 end
 
-function rows.mark(batch, row, name)
-  db.setrange(keys.batch_marks .. batch.id, row, rows.MARKS[name])
+function rows.mark(batch, row, name, previous_mark)
+  db.setrange(keys.batch_marks .. batch.id, row, rows.MARKS[name], previous_mark)
 end
 
 function rows.text(batch, row)

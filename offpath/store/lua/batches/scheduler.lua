@@ -109,7 +109,7 @@ local function start_row(batch, line)
     records.save(line)
   end
   effort.spend(places)
-  rows.mark(batch, row, 'open')
+  rows.mark(batch, row, 'open', #batch.pending == 1 and batch.pending)
   db.zadd_new(keys.batch_open .. batch.id, row, call.id)
   batch.unstarted = batch.unstarted - 1
   rows.seek(batch, row + 1)

@@ -22,7 +22,7 @@ calls.ENDINGS = { succeeded = true, failed = true, rejected = true, cancelled = 
 
 -- A call's id is this, and then whatever tells it from its owner's other calls.
 function calls.id_prefix(owner)
-  return 'call' .. owner.id:match('_.*') .. '_'
+  return 'call' .. owner.id:sub(#owner.kind + 1) .. '_'
 end
 
 -- The reverse: the id that an owner of this kind would have, and the rest.

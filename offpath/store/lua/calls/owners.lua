@@ -30,14 +30,19 @@ local DEFAULTS = {
 
 -- `kind` is the owner's kind of record, and the field in which a call holds its id.
 function owners.define(kind, interface)
-  interfaces[kind] = setmetatable(interface, { __index = DEFAULTS })
+  for name, default in pairs(DEFAULTS) do
+    interface[name] = interface[name] or default
+  end
+  interface.kind = kind
+  table.insert(interfaces, interface)
 end
 
 -- Returns the owner's interface and its record.
 function owners.of(call)
-  for kind, interface in pairs(interfaces) do
-    if call[kind] then
-      return interface, records.load(call[kind])
+  for position = 1, #interfaces do
+    local id = call[interfaces[position].kind]
+    if id then
+      return interfaces[position], records.load(id)
     end
   end
   error('a call has no owner')

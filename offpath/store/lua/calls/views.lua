@@ -11,11 +11,12 @@ local WHOLE = {}
 
 -- What an event keeps of a call, beside its status, attempts and error. Most calls have none of it.
 function views.snapshot(call)
-  local snapshot = {
-    revision = call.revision, progress = call.progress, expires = call.expires, approver = call.approver,
-    decided = call.decided,
-  }
-  return next(snapshot) and snapshot or nil
+  if call.revision or call.progress or call.expires or call.approver or call.decided then
+    return {
+      revision = call.revision, progress = call.progress, expires = call.expires, approver = call.approver,
+      decided = call.decided,
+    }
+  end
 end
 
 local function arguments_at(call, revision, latest)
@@ -45,7 +46,7 @@ function views.render(call, view)
     .. ',"ended_at":' .. json.time(calls.ENDINGS[shown.status] and call.ended) .. '}'
 end
 
--- A Result of offpath/history.py.
+-- A Result of formats/history.py.
 function views.for_model(call)
   if not call.ended then
     return PENDING

@@ -15,11 +15,11 @@ end
 
 -- Counts the texts, of which some may be false, and returns them.
 function budget.count(texts)
-  local bytes = 0
+  local bytes = budget.bytes_read
   for position = 1, #texts do
     bytes = bytes + #(texts[position] or '')
   end
-  budget.add(bytes)
+  budget.bytes_read = bytes
   return texts
 end
 

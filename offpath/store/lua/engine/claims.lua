@@ -17,7 +17,7 @@ local work = require('engine.work')
 
 local claims = {}
 
-local MEMO_LIFETIME = 86400000
+local MEMO_LIFETIME = '86400000' -- As text, which Redis takes faster than a number.
 
 local function claimed_by(record, request, token)
   return record.token == token and record.worker == request.worker
@@ -36,7 +36,7 @@ end
 local function claim(record, request, token)
   record.work, record.worker, record.token, record.claimed = 'running', request.worker, token, clock.now
   records.save(record)
-  db.zadd_new(keys.claims .. request.worker, clock.now + record.timeout + work.DEADLINE_SLACK, record.ticket)
+  db.zadd_new(keys.claims .. request.worker, work.deadline(record), record.ticket)
   limits.started(record.ticket)
   kinds.work(record).claimed(record, request)
 end

@@ -9,20 +9,27 @@ local call = redis.call
 local write = redis.call -- By a name of its own, so that tests can make each write fail.
 local RESTORED_LIFETIME = 3600000
 local MAX_ARGUMENTS = 1000 -- `unpack` has a limit.
-local undo_log, trash = {}, {}
+local undo_log, logged, trash = {}, 0, {} -- The log has four values for each step: a table for each would cost more.
 
--- `step` is a command, or a function.
-local function on_rollback(step)
-  undo_log[#undo_log + 1] = step
+-- `undo` is a command's name, or a function.
+local function on_rollback(undo, key, first, second)
+  local log, at = undo_log, logged
+  log[at + 1], log[at + 2], log[at + 3], log[at + 4], logged = undo, key, first or false, second or false, at + 4
 end
 
 function db.commit()
-  for first = 1, #trash, MAX_ARGUMENTS do
-    call('UNLINK', unpack(trash, first, math.min(#trash, first + MAX_ARGUMENTS - 1)))
+  logged = 0
+  if trash[1] then
+    for first = 1, #trash, MAX_ARGUMENTS do
+      call('UNLINK', unpack(trash, first, math.min(#trash, first + MAX_ARGUMENTS - 1)))
+    end
+    trash = {}
   end
-  if undo_log[1] then
-    undo_log, trash = {}, {}
-  end
+end
+
+-- Lets go of the old values in the log.
+function db.reset()
+  undo_log = {}
 end
 
 -- A key that was emptied and filled again has lost its time to live.
@@ -35,15 +42,15 @@ local function restore_expiry(key)
 end
 
 function db.roll_back()
-  local steps = undo_log
-  undo_log, trash = {}, {}
-  for position = #steps, 1, -1 do
-    local step = steps[position]
-    if type(step) == 'function' then
-      step()
+  local last = logged
+  logged, trash = 0, {}
+  for at = last - 4, 0, -4 do
+    local undo, key, first, second = unpack(undo_log, at + 1, at + 4)
+    if type(undo) == 'function' then
+      undo(key, first, second)
     else
-      call(unpack(step))
-      restore_expiry(step[2])
+      call(unpack({ undo, key, first, second }, 1, second and 4 or first and 3 or 2))
+      restore_expiry(key)
     end
   end
 end
@@ -56,7 +63,7 @@ function db.delete(key)
     local renamed = schema.keys.trash .. #trash
     write('RENAME', key, renamed)
     trash[#trash + 1] = renamed
-    on_rollback({ 'RENAME', renamed, key })
+    on_rollback('RENAME', renamed, key)
   end
 end
 
@@ -79,25 +86,34 @@ function db.set(key, value, lifetime)
   else
     previous = write('SET', key, value, 'GET')
   end
-  on_rollback(previous and { 'SET', key, previous, 'KEEPTTL' } or { 'DEL', key })
+  if previous then
+    on_rollback('SET', key, previous, 'KEEPTTL')
+  else
+    on_rollback('DEL', key)
+  end
 end
 
 function db.incrby(key, amount)
-  on_rollback(write('INCRBY', key, amount) == amount and { 'DEL', key } or { 'DECRBY', key, amount })
+  if write('INCRBY', key, amount) == amount then
+    on_rollback('DEL', key)
+  else
+    on_rollback('DECRBY', key, amount)
+  end
 end
 
--- Within the string's length.
-function db.setrange(key, offset, text)
-  local previous = call('GETRANGE', key, offset, offset + #text - 1)
+-- Within the string's length. A caller that knows the `previous` text saves reading it.
+function db.setrange(key, offset, text, previous)
+  previous = previous or call('GETRANGE', key, offset, offset + #text - 1)
   write('SETRANGE', key, offset, text)
-  on_rollback({ 'SETRANGE', key, offset, previous })
+  on_rollback('SETRANGE', key, offset, previous)
+end
+
+local function truncate(key, length)
+  return length == 0 and call('DEL', key) or call('SET', key, call('GETRANGE', key, 0, length - 1))
 end
 
 function db.append(key, text)
-  local length = write('APPEND', key, text) - #text
-  on_rollback(length == 0 and { 'DEL', key } or function()
-    call('SET', key, call('GETRANGE', key, 0, length - 1))
-  end)
+  on_rollback(truncate, key, write('APPEND', key, text) - #text)
 end
 
 -- Hashes
@@ -106,31 +122,33 @@ end
 function db.hset(key, field, value, previous)
   previous = previous or call('HGET', key, field)
   write('HSET', key, field, value)
-  on_rollback(previous and { 'HSET', key, field, previous } or { 'HDEL', key, field })
+  on_rollback(previous and 'HSET' or 'HDEL', key, field, previous)
 end
 
 -- Returns whether the field was new.
 function db.hsetnx(key, field, value)
   local is_new = write('HSETNX', key, field, value) == 1
   if is_new then
-    on_rollback({ 'HDEL', key, field })
+    on_rollback('HDEL', key, field)
   end
   return is_new
+end
+
+local function delete_fields(key, fields)
+  for position = 1, #fields, 2 do
+    call('HDEL', key, fields[position])
+  end
 end
 
 -- `fields` alternates names and values. None may exist yet.
 function db.hadd(key, fields)
   write('HSET', key, unpack(fields))
-  on_rollback(function()
-    for position = 1, #fields, 2 do
-      call('HDEL', key, fields[position])
-    end
-  end)
+  on_rollback(delete_fields, key, fields)
 end
 
 function db.hincrby(key, field, amount)
   write('HINCRBY', key, field, amount)
-  on_rollback({ 'HINCRBY', key, field, -amount })
+  on_rollback('HINCRBY', key, field, -amount)
 end
 
 -- Returns the value that the field had, if any.
@@ -138,7 +156,7 @@ function db.hdel(key, field)
   local previous = call('HGET', key, field)
   if previous then
     write('HDEL', key, field)
-    on_rollback({ 'HSET', key, field, previous })
+    on_rollback('HSET', key, field, previous)
   end
   return previous
 end
@@ -147,13 +165,13 @@ end
 
 function db.lpush(key, item)
   write('LPUSH', key, item)
-  on_rollback({ 'LPOP', key })
+  on_rollback('LPOP', key)
 end
 
 -- Returns the list's length.
 function db.rpush(key, item)
   local length = write('RPUSH', key, item)
-  on_rollback({ 'RPOP', key })
+  on_rollback('RPOP', key)
   return length
 end
 
@@ -161,14 +179,14 @@ function db.rpush_all(key, items)
   for first = 1, #items, MAX_ARGUMENTS do
     local last = math.min(#items, first + MAX_ARGUMENTS - 1)
     write('RPUSH', key, unpack(items, first, last))
-    on_rollback({ 'RPOP', key, last - first + 1 })
+    on_rollback('RPOP', key, last - first + 1)
   end
 end
 
 function db.rpop(key)
   local item = write('RPOP', key)
   if item then
-    on_rollback({ 'RPUSH', key, item })
+    on_rollback('RPUSH', key, item)
   end
   return item
 end
@@ -176,14 +194,22 @@ end
 function db.lset(key, position, item)
   local previous = call('LINDEX', key, position)
   write('LSET', key, position, item)
-  on_rollback({ 'LSET', key, position, previous })
+  on_rollback('LSET', key, position, previous)
+end
+
+local function rotate_back(key)
+  call('LMOVE', key, key, 'RIGHT', 'LEFT')
 end
 
 -- Moves the first item to the end, and returns it.
 function db.rotate(key)
   local item = write('LMOVE', key, key, 'LEFT', 'RIGHT')
-  on_rollback({ 'LMOVE', key, key, 'RIGHT', 'LEFT' })
+  on_rollback(rotate_back, key)
   return item
+end
+
+local function insert_before(key, following, item)
+  return following and call('LINSERT', key, 'BEFORE', following, item) or call('RPUSH', key, item)
 end
 
 -- From a list whose items all differ.
@@ -192,7 +218,7 @@ function db.lrem(key, item)
   if position then
     local following = call('LINDEX', key, position + 1)
     write('LREM', key, -1, item)
-    on_rollback(following and { 'LINSERT', key, 'BEFORE', following, item } or { 'RPUSH', key, item })
+    on_rollback(insert_before, key, following, item)
   end
 end
 
@@ -201,7 +227,7 @@ end
 function db.sadd(key, member)
   local changed = write('SADD', key, member) == 1
   if changed then
-    on_rollback({ 'SREM', key, member })
+    on_rollback('SREM', key, member)
   end
   return changed
 end
@@ -209,7 +235,7 @@ end
 function db.srem(key, member)
   local changed = write('SREM', key, member) == 1
   if changed then
-    on_rollback({ 'SADD', key, member })
+    on_rollback('SADD', key, member)
   end
   return changed
 end
@@ -220,7 +246,7 @@ end
 function db.zadd_new(key, score, member)
   local is_new = write('ZADD', key, 'NX', score, member) == 1
   if is_new then
-    on_rollback({ 'ZREM', key, member })
+    on_rollback('ZREM', key, member)
   end
   return is_new
 end
@@ -230,7 +256,7 @@ function db.zupdate(key, score, member)
   local previous = call('ZSCORE', key, member)
   if previous and tonumber(previous) ~= score then
     write('ZADD', key, score, member)
-    on_rollback({ 'ZADD', key, previous, member })
+    on_rollback('ZADD', key, previous, member)
   end
   return previous and true
 end
@@ -246,7 +272,7 @@ function db.zrem(key, member, score)
   score = score or call('ZSCORE', key, member)
   local removed = score and write('ZREM', key, member) == 1
   if removed then
-    on_rollback({ 'ZADD', key, score, member })
+    on_rollback('ZADD', key, score, member)
   end
   return removed
 end
@@ -256,7 +282,7 @@ function db.zrem_all(key, members)
   write('ZREM', key, unpack(members))
   for position, member in ipairs(members) do
     if scores[position] then
-      on_rollback({ 'ZADD', key, scores[position], member })
+      on_rollback('ZADD', key, scores[position], member)
     end
   end
 end
@@ -267,7 +293,7 @@ function db.zrem_up_to(key, score)
     write('ZREMRANGEBYSCORE', key, '-inf', score)
   end
   for position = 1, #found, 2 do
-    on_rollback({ 'ZADD', key, found[position + 1], found[position] })
+    on_rollback('ZADD', key, found[position + 1], found[position])
   end
 end
 
@@ -275,7 +301,7 @@ end
 function db.zpopmin(key)
   local member, score = unpack(write('ZPOPMIN', key))
   if member then
-    on_rollback({ 'ZADD', key, score, member })
+    on_rollback('ZADD', key, score, member)
   end
   return member, tonumber(score)
 end

@@ -22,7 +22,7 @@ function lists.remove(record)
 end
 
 local function add(record)
-  db.zadd_new(index_key(record.tenant, record.kind, record.status), 0, record.id)
+  db.zadd_new(index_key(record.tenant, record.kind, record.status), '0', record.id)
 end
 
 function lists.set_status(record, status)

@@ -30,7 +30,7 @@ end
 local function compile(kind, declared)
   local fields, renamed = stored_names(declared.fields), {}
   for name, stored in pairs(fields) do
-    renamed[name] = name ~= stored and stored or nil
+    renamed[#renamed + 1] = name ~= stored and { name, stored } or nil
   end
   local function check(_, name)
     if not fields[name] then
@@ -44,65 +44,65 @@ local function compile(kind, declared)
   return { renamed = renamed, blobs = stored_names(declared.blobs), strict = { __index = check, __newindex = set } }
 end
 
-local layouts = {}
+local layouts, UNNAMED_KIND = {}, schema.UNNAMED_KIND
 for kind, declared in pairs(schema.records) do
   layouts[kind] = compile(kind, declared)
 end
 
-local function layout_of(record)
-  return layouts[rawget(record, 'kind') or schema.UNNAMED_KIND]
-end
-
 -- In tests, reading or writing an undeclared field is an error.
 local function enforce_schema(record)
-  local strict = layout_of(record).strict
+  local strict = layouts[record.kind or UNNAMED_KIND].strict
   for name in pairs(record) do
     strict.__index(record, name)
   end
   setmetatable(record, strict)
 end
 
-local function unpack_state(state)
-  local record = cmsgpack.unpack(state)
-  for name, stored in pairs(layout_of(record).renamed) do
-    if record[stored] ~= nil then
-      record[name], record[stored] = record[stored], nil
+local STORED, IN_CODE = 2, 1
+
+local function rename_fields(record, from, to)
+  local renamed = layouts[record.kind or UNNAMED_KIND].renamed
+  for position = 1, #renamed do
+    local names = renamed[position]
+    local value = record[names[from]]
+    if value ~= nil then
+      record[names[from]] = nil
+      record[names[to]] = value
     end
   end
+end
+
+local function unpack_state(state)
+  local record = cmsgpack.unpack(state)
+  rename_fields(record, STORED, IN_CODE)
   if build.strict then
     enforce_schema(record)
   end
   return record
 end
 
-local function swap_names(record, renamed)
-  for name, stored in pairs(renamed) do
-    local value, stored_value = rawget(record, name), rawget(record, stored)
-    if value ~= stored_value then
-      rawset(record, name, stored_value)
-      rawset(record, stored, value)
-    end
-  end
-end
-
 local function pack_state(record)
-  local renamed = layout_of(record).renamed
-  swap_names(record, renamed)
+  if build.strict then
+    setmetatable(record, nil)
+  end
+  rename_fields(record, IN_CODE, STORED)
   local state = cmsgpack.pack(record)
-  swap_names(record, renamed)
+  rename_fields(record, STORED, IN_CODE)
+  if build.strict then
+    enforce_schema(record)
+  end
   return state
 end
 
-local function blob_field(record, name)
-  local blobs = layout_of(record).blobs
-  if blobs[name] then
-    return blobs[name]
-  end
+-- The stored name of a blob that is one of a family.
+local function family_field(record, name)
   local family, member = name:match('^([^:]*:)(.*)$')
-  if not blobs[family] then
-    error('a ' .. record.kind .. ' has no blob ' .. name)
-  end
-  return blobs[family] .. member
+  local stored = layouts[record.kind].blobs[family]
+  return (stored or error('a ' .. record.kind .. ' has no blob ' .. name)) .. member
+end
+
+local function blob_field(record, name)
+  return layouts[record.kind].blobs[name] or family_field(record, name)
 end
 
 function records.load(id)
@@ -153,14 +153,17 @@ end
 
 -- Returns the named blobs, with false for a missing one.
 function records.get(record, ...)
-  local fields, pending = { ... }, pending_blobs[record.id]
-  for position, name in ipairs(fields) do
-    fields[position] = blob_field(record, name)
+  local id, fields, blobs = record.id, { ... }, layouts[record.kind].blobs
+  for position = 1, #fields do
+    fields[position] = blobs[fields[position]] or family_field(record, fields[position])
   end
-  local found = packed[record.id] and budget.count(db.read('HMGET', PREFIX .. record.id, unpack(fields))) or {}
-  for position, field in ipairs(fields) do
-    local newer = pending and pending[field]
-    found[position] = newer or (newer == nil and found[position]) or false
+  local is_stored, pending = packed[id], pending_blobs[id]
+  local found = is_stored and budget.count(db.read('HMGET', PREFIX .. id, unpack(fields))) or {}
+  if pending or not is_stored then
+    for position = 1, #fields do
+      local newer = pending and pending[fields[position]]
+      found[position] = newer or (newer == nil and found[position]) or false
+    end
   end
   return unpack(found)
 end
@@ -176,8 +179,6 @@ function records.delete(id)
   db.delete(PREFIX .. id)
 end
 
-local NO_BLOBS = {}
-
 local function insert(key, state, blobs)
   local fields = { 'state', state }
   for field, blob in pairs(blobs) do
@@ -188,8 +189,7 @@ local function insert(key, state, blobs)
   db.hadd(key, fields)
 end
 
-local function update(key, state, previous, blobs)
-  db.hset(key, 'state', state, previous)
+local function update_blobs(key, blobs)
   for field, blob in pairs(blobs) do
     if not blob then
       db.hdel(key, field)
@@ -204,11 +204,14 @@ transaction.on('flush', function()
     return
   end
   for id, record in pairs(changed) do
-    local state, blobs = pack_state(record), pending_blobs[id] or NO_BLOBS
-    if packed[id] then
-      update(PREFIX .. id, state, packed[id], blobs)
-    else
-      insert(PREFIX .. id, state, blobs)
+    local key, state, blobs = PREFIX .. id, pack_state(record), pending_blobs[id]
+    if not packed[id] then
+      insert(key, state, blobs or {})
+    elseif state ~= packed[id] then
+      db.hset(key, 'state', state, packed[id])
+    end
+    if blobs and packed[id] then
+      update_blobs(key, blobs)
     end
     packed[id] = state
   end

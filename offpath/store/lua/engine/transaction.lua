@@ -10,7 +10,7 @@ local listeners = {
   flush = {}, -- Write what was buffered. The transaction can still fail.
   commit = {},
   rollback = {},
-  reset = {}, -- Forget what was read or buffered: after a rollback, and around each round trip.
+  reset = { db.reset }, -- Forget what was read or buffered: after a rollback, and around each round trip.
   fault = {},
 }
 local remedy, remedy_subject

@@ -26,6 +26,11 @@ local work = {}
 work.DEADLINE_SLACK = 10000
 local STALE_LIFETIME = 3600000
 
+-- Of its claim.
+function work.deadline(record)
+  return record.claimed + record.timeout + work.DEADLINE_SLACK
+end
+
 function work.start(record)
   sizes.measure(record)
   local holds_back = kinds.work(record).holds_back
@@ -100,9 +105,9 @@ function work.recover(ticket, cause)
   end
 end
 
--- Returns whether the worker still had it.
-function work.end_claim(worker, ticket)
-  if db.zrem(keys.claims .. worker, ticket) then
+-- Returns whether the worker still had it. A caller that knows its `deadline` saves reading it.
+function work.end_claim(worker, ticket, deadline)
+  if db.zrem(keys.claims .. worker, ticket, deadline) then
     limits.release(ticket)
     return true
   end
@@ -113,7 +118,8 @@ end
 function work.finish(request)
   local ticket, outcome = request.ticket, request.outcome
   local current = tickets.running(ticket)
-  local was_claimed = not request.still_running and work.end_claim(request.worker, ticket)
+  local was_claimed = not request.still_running
+    and work.end_claim(request.worker, ticket, current and work.deadline(current))
   if current and outcome then
     clear(current)
     kinds.work(current).finished(current, outcome)

@@ -30,7 +30,7 @@ end
 function owner.changed(turn, call, previous, error)
   tally(turn, call, previous, -1)
   tally(turn, call, call.status, 1)
-  events.add(turn, 'call', call.number, call.status, call.attempts, error, call_views.snapshot(call))
+  events.add(turn, 'call', call.number, call.status, call.attempts, error, (call_views.snapshot(call)))
   if call.ended and call.status ~= 'succeeded' then
     turns.note_failure(turn, call, call.status)
   end

@@ -1,4 +1,4 @@
--- What the model is shown of a conversation: the entries of offpath/history.py, from `window` on. The window only moves
+-- What the model is shown of a conversation: the entries of formats/history.py, from `window` on. The window only moves
 -- forward, and only to a user message or a note.
 --
 -- This file writes each such entry with its role and weight first, so it can read them without decoding an attachment.
