@@ -32,7 +32,7 @@ def test_cancelling_stops_running_code_and_ends_every_row(cluster, api, name, re
 
 def test_deleting_a_running_batch_leaves_nothing(cluster, api, name):
     batch = start(api, "hold", [{"gate": name}] * 300, headers={"Idempotency-Key": name}, concurrency=300)
-    counts_reach(api, batch, running=300)
+    wait_until(lambda: cluster.ledger(name).count("start") == 300)  # A call that is only claimed would note nothing.
     assert api.delete(path(batch)).status_code == 204
     assert [api.get(path(batch, *rest)).status_code for rest in ((), ("results",))] == [404, 404]
     assert cluster.store.keys(f"*{batch['id'].removeprefix('batch')}*") == []
