@@ -70,3 +70,11 @@ def test_the_receiver_in_the_docs_takes_a_webhook(cluster, name):
     cluster.api.send_turn(cluster.script(Say("Shipped."))[0], conversation_id=name, webhook_url=url)
     wait_until(lambda: f"{name} Shipped." in receiver.log)
     receiver.kill()
+
+
+def test_the_trace_of_a_turn_names_real_functions():
+    named = re.findall(r"`(?:\w+\.)?(\w+)`\s+in `([\w/]+\.(?:py|lua))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 10
+    for function, path in named:
+        source = (ROOT / ("offpath/store/lua" if path.endswith(".lua") else "") / path).read_text()
+        assert re.search(rf"(def|function) (\w+\.)?{function}\(", source), (function, path)
