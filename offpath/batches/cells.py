@@ -17,16 +17,16 @@ from .options import ReadingOptions
 from .rows import BrokenCell
 
 Reader = Callable[[str], Any]
-"""Raises a ValueError whose message follows the cell's text."""
+"""Raises a ValueError whose message is shown after the cell's text, such as "is not a number"."""
 
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _NARROWING = {"format", "enum", "const"}
 _STRICT_FORMATS = {"date", "date-time", "time", "duration", "uuid"}
 _NULL_WORDS = frozenset(("NULL", "null", "Null", postgres.NULL, "N/A", "n/a", "NA"))
 
 
 class Column:
-    """How to read one argument's cells. Show it every cell with `observe`, then `settle` it, and then read."""
+    """Reads one argument's cells. Call `observe` with every cell, then `settle` once, then `read` each cell."""
 
     def __init__(self, schemas: list[Any], root: dict[str, Any], options: ReadingOptions) -> None:
         self._root = root
@@ -41,13 +41,13 @@ class Column:
         choices = [each for branch in texts for each in branch.get("enum", [branch.get("const")]) if type(each) is str]
         self._readers = self._make_readers(texts, choices, options)
         self.takes_text = not allowed.kinds or any(
-            "number" not in allowed.kinds  # With it, this is a Decimal.
+            "number" not in allowed.kinds  # Text that may also be a number is a Decimal.
             and not ("enum" in branch or "const" in branch or branch.get("format") in _STRICT_FORMATS)
             for branch in texts
         )
         self.takes_only_dates = bool(texts) and all(each.get("format") in ("date", "date-time") for each in texts)
         self._null_words = set() if self.takes_text else set(_NULL_WORDS)
-        if choices:  # NA may be a mistaken choice, such as a region.
+        if choices:  # Among choices, NA may be meant as a value, such as a region, so it is not read as null.
             folded = {"na", *map(str.casefold, choices)}
             self._null_words = {word for word in self._null_words if word.casefold() not in folded}
 
@@ -91,7 +91,7 @@ class Column:
         raise ValueError(f'"{one_line(text, 40)}" {causes[0]}')
 
     def _make_readers(self, texts: list[dict[str, Any]], choices: list[str], options: ReadingOptions) -> list[Reader]:
-        """In the order to try them."""
+        """The readers that may fit this column, in the order to try them."""
         kinds = self._allowed.kinds
         formats = {branch.get("format") for branch in texts}
         takes_any_text = any(_NARROWING.isdisjoint(branch) for branch in texts)
@@ -114,7 +114,7 @@ class Column:
             self.numbers = NumberColumn(options.decimal, whole="number" not in kinds)
             readers.append(self.numbers.read)
         if "boolean" in kinds:
-            readers.append(_truth)
+            readers.append(_boolean)
         if kinds & {"array", "object"}:
             readers.append(self._list_or_object)
         return [*readers, str] if choices or not readers else readers
@@ -156,7 +156,7 @@ def _choice(by_folded: dict[str, str], exact: frozenset[str], text: str) -> str:
     raise ValueError("is not one of the choices")
 
 
-def _truth(text: str) -> bool:
-    if (truth := _TRUTH.get(text.strip().lower())) is None:
+def _boolean(text: str) -> bool:
+    if (value := _BOOLEANS.get(text.strip().lower())) is None:
         raise ValueError("is not true or false")
-    return truth
+    return value

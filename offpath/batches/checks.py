@@ -1,4 +1,4 @@
-"""The checks between a row and a call."""
+"""Checks each row against its tool before it becomes a call."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -33,7 +33,7 @@ class Checker:
         self._headings = headings
         self._used: dict[str, Tool] = {}
         self.total = self.invalid = self.needs_approval = 0
-        self.problems: list[Problem] = []  # The first ones.
+        self.problems: list[Problem] = []  # The first MAX_PROBLEMS only.
 
     def check(self, raw: RawRow) -> Row:
         self.total += 1

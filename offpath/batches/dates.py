@@ -29,7 +29,7 @@ _NOT_A_TIME = "has no valid time; write one as 23:59:00"
 
 class _English(parser.parserinfo):
     def convertyear(self, year: int, century_specified: bool = False) -> int:
-        """Excel and POSIX agree on the century of these years only."""
+        """Refuses the two-digit years 30 to 68, which Excel and POSIX put in different centuries."""
         if year > 99:
             return year
         if 30 <= year <= 68:
@@ -43,12 +43,12 @@ _DEFAULT = datetime(2000, 1, 1)
 
 
 class DateColumn:
-    """Show it every cell with `observe`, and then read."""
+    """Call `observe` with every cell, then `read` each cell."""
 
     def __init__(self, stated: str | None) -> None:
         self._stated = stated
         self._orders = Evidence()
-        self._year_is_last = False  # 13/02/24 rules out mdy, but may still be in 2013.
+        self._year_is_last = False  # 13/02/24 rules out mdy, but its year may still come first.
 
     def observe(self, line: int, text: str) -> None:
         if self._stated or not (found := _IN_NUMBERS.match(text.lstrip())) or len(found[1]) > 2:

@@ -4,11 +4,11 @@ from offpath.toolkit.text import one_line
 
 
 class Ambiguous(ValueError):
-    """The text has more than one reading, so no other type may be tried. The message follows the cell's text."""
+    """The text has more than one reading, so no other type may be tried. The message is shown after the text."""
 
 
 class Evidence(dict[str, str]):
-    """The first example of each way of writing that a column shows."""
+    """The first example of each format found in a column, such as each decimal mark."""
 
     def add(self, way: str, line: int, text: str) -> None:
         if way not in self:

@@ -22,7 +22,7 @@ class Header(NamedTuple):
     line: int  # 0 if the request named the columns.
     delimiter: str
     headings: list[str]
-    arguments: list[str | None]  # For each column, if it is one's.
+    arguments: list[str | None]  # Each column's argument, or None for an extra column.
 
 
 class HeaderFinder:
@@ -41,7 +41,7 @@ class HeaderFinder:
         return self._in_file() if columns is None else self._given(columns)
 
     def _in_file(self) -> Header:
-        """The first row that names all required arguments, or else the very first, split so as to name the most."""
+        """The first row that names all required arguments, or else row one, by the delimiter that finds the most."""
         candidates = [
             self._header(line, delimiter, cells)
             for delimiter in self._delimiters
@@ -53,11 +53,11 @@ class HeaderFinder:
         return self._checked(max(candidates, key=self._rank))
 
     def _given(self, columns: str) -> Header:
-        """For a table without a header, split so that its first row has that many cells."""
+        """For a table with no header: picks the delimiter that gives the first row one cell per named column."""
         headings = [heading.strip() for heading in columns.split(",")]
         if len(headings) > MAX_COLUMNS:
             raise unreadable(None, f"a table may have {MAX_COLUMNS:,} columns at most")
-        for delimiter in sorted(self._delimiters, key=lambda each: each != "\t"):  # Text often has the others.
+        for delimiter in sorted(self._delimiters, key=lambda each: each != "\t"):  # Tab first: text has the others.
             if len(next((cells for _, cells in self._start(delimiter) if cells), headings)) == len(headings):
                 return self._checked(self._header(0, delimiter, headings))
         raise unreadable(None, f"its first row does not have the {len(headings)} cells that columns= names")
@@ -67,7 +67,7 @@ class HeaderFinder:
             for line, cells in islice(self._records(delimiter), _LINES_ABOVE_HEADER):
                 yield line, cells if any(map(str.strip, cells)) else []
         except BadUpload as fault:
-            if fault.code != "upload_too_large":  # Split wrongly, a quote may never seem to close.
+            if fault.code != "upload_too_large":  # With the wrong delimiter, a quote may never seem to close.
                 raise
 
     def _possible_headers(self, delimiter: str) -> Iterator[Record]:
@@ -105,7 +105,7 @@ class HeaderFinder:
 
 
 def _rows_below_titles(records: Iterable[Record]) -> Iterator[Record]:
-    """Those that may be a header. A row inside a table is not, even if it names arguments: those above would be lost.
+    """The rows that may be a header. None inside a table is, even if it names arguments: the rows above would be lost.
 
     A title is one lone cell, or narrower than the header, or set apart by a blank row.
     """

@@ -1,4 +1,4 @@
-"""One JSON document of calls, which is never held whole."""
+"""Reads one JSON document of calls piece by piece, so that it is never all in memory."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def read_calls(text: Text) -> Iterator[tuple[int, str]]:
 
 
 def read_options(text: Text) -> Iterator[tuple[str, Any] | None]:
-    """The members beside `calls`, which may well come after it. None stands for a call."""
+    """Yields the members other than `calls`, even those after it, and None for each call that it skips."""
     for name, line, value in _Scanner(text).members():
         try:
             yield None if name is None else (name, jsontext.loads_bounded(value.encode()))
@@ -42,7 +42,7 @@ class _Scanner:
         self._exhausted = False
 
     def members(self) -> Iterator[tuple[str | None, int, str]]:
-        """Each is a name, or None for a call; the line it begins on; and its JSON."""
+        """Yields each member's name (None for a call), the line that it begins on, and its JSON."""
         if self._peek() == "[":
             yield from self._calls()
         else:

@@ -33,8 +33,8 @@ class JsonRows:
         self._date_columns: dict[str, dict[str, Column]] = {}
 
     def __iter__(self) -> Iterator[RawRow | None]:
-        """None stands for a stretch without rows."""
-        # JSON has no dates, so each argument's are read like a table's column: in the order that all of them show.
+        """Yields None while it has no row yet, so that the caller can let other tasks run."""
+        # JSON has no date type, so a first pass learns each argument's day and month order, as for a table's column.
         for line, call in self._calls():
             yield None
             if _YEAR_LAST.search(call):
@@ -73,7 +73,7 @@ class JsonRows:
         ]
 
     def _is_flat(self, call: dict[str, Any]) -> bool:
-        """A `tool` or `arguments` that is not an argument's name marks a call, so a misspelt one is reported."""
+        """Whether the row is only arguments. Not if it has an undeclared `tool` or `arguments`, so typos show up."""
         if not self._options.tool or call.keys() <= _FIELDS:
             return False
         return all(name in self._declared for name in call.keys() & {"tool", "arguments"})

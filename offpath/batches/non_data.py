@@ -19,7 +19,7 @@ _TOTAL_WORD = (
 _TOTAL = re.compile(rf"{_TOTAL_WORD}(?:\s*[:(0-9].*|\s+(?:for|of|amount|due|sum)\b.*)?|.+ total", re.IGNORECASE)
 _HINT_OF_TOTAL = re.compile(rf"\b(?:{_TOTAL_WORD}|all|overall)\b", re.IGNORECASE)  # pandas labels its totals All.
 _Kind = Literal["blank", "data", "header", "footer", "frame", "total", "subtotal", "rule"]
-_LOOKS = {
+_SUSPICIONS = {
     "header": "repeats the header",
     "rule": "looks like a ruled line",
     "frame": "looks like the edge of a pasted table",
@@ -32,16 +32,16 @@ _LABELS = re.compile(
 
 
 class NonData:
-    """Show it every row with `observe`, and then `judge` each."""
+    """Call `observe` with every row, then `judge` each row."""
 
     def __init__(self, headings: list[str]) -> None:
         self._headings = list(map(folded, headings))
         self._named = sorted(filter(None, self._headings))
         self._labels = {_bare(heading) for heading in headings}
         self.closing_rows: deque[Record] = deque(maxlen=_CLOSING_ROWS)
-        self.sum_lines: set[int] = set()  # Those of totals that only their numbers give away.
+        self.sum_lines: set[int] = set()  # Totals that were found by adding up a column, not by a label.
         self._last_data_line = 0  # A lone cell in a wider table does not count, since it may be a note.
-        self._end_line = 0  # The first below that one which is not data.
+        self._end_line = 0  # The first non-data line after the last data line.
         self._first_lone_line = 0
         self._last_total_line = 0
         self._total_ends_a_section = False
@@ -78,7 +78,7 @@ class NonData:
         return kind in ("total", "subtotal")
 
     def judge(self, line: int, cells: list[str]) -> str | Literal[True] | None:
-        """None for data, True for what is surely not, and otherwise why it may not be."""
+        """Returns None for data, True for a row that is surely not data, or the reason that a row is suspect."""
         if line in self.sum_lines:
             return "it looks like a total, since it holds the sum of the rows above"
         kind = self._kind(cells) if self._any_other else "data"
@@ -88,14 +88,14 @@ class NonData:
             return True
         if kind in ("header", "frame") and len(self._named) > 1:
             return True
-        return f'"{one_line(_label(cells), 40)}" {_LOOKS.get(kind, "looks like a total")}'
+        return f'"{one_line(_label(cells), 40)}" {_SUSPICIONS.get(kind, "looks like a total")}'
 
     def _has_totals(self) -> bool:
-        """Total may be a name. But once one row is a total, those like it may be the totals of groups."""
+        """A row labelled Total may be data. But once one row is clearly a total, others like it may be subtotals."""
         return self._last_total_line > self._last_data_line or self._total_ends_a_section or bool(self.sum_lines)
 
     def _is_note(self, line: int) -> bool:
-        """A lone cell that is set apart below a table with no such rows."""
+        """Whether this is a one-cell row set apart below a table that has no other one-cell rows."""
         return 0 < self._last_data_line < self._end_line < self._first_lone_line <= line
 
     def _kind(self, cells: list[str]) -> _Kind:
@@ -115,7 +115,7 @@ class NonData:
         return "data" if len(filled) > 1 else "footer" if found["footer"] else "frame"
 
     def _check_count(self, line: int, footer: str) -> None:
-        """psql -A writes a value's line break as it is, which makes two rows of one."""
+        """Checks the footer's row count: psql -A does not escape a line break in a value, which splits its row."""
         count = int(footer[1:].split()[0])
         if not self._rows <= count <= self._rows + self._blanks:
             cause = f"the footer says {footer}, but the table has {self._rows:,}"

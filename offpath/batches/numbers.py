@@ -24,7 +24,7 @@ _TO_ASCII = str.maketrans("０１２３４５６７８９．，－−", "0123456
 
 
 class NumberColumn:
-    """Show it every cell with `observe`, then `settle` it, and then read."""
+    """Call `observe` with every cell, then `settle` once, then `read` each cell."""
 
     def __init__(self, stated: str | None, whole: bool) -> None:
         self._stated = self._mark = stated
@@ -32,7 +32,7 @@ class NumberColumn:
         self.marks = Evidence()
         self._currencies = Evidence()
         self._unclear: set[str] = set()  # The marks in cells such as 1,250 and 1.250.
-        self._unclear_fraction = False  # Whether one of those would not be whole, were its mark the decimal one.
+        self._unclear_fraction = False  # Whether one of those is a fraction if its mark is the decimal mark.
 
     def observe(self, line: int, text: str) -> None:
         if type(text) is StoredNumber:
@@ -52,7 +52,7 @@ class NumberColumn:
             self._unclear_fraction |= not amount.endswith("000")
 
     def settle(self, usual: str | None, from_postgres: bool) -> None:
-        """`usual` is the decimal mark that the rest of the file suggests, which is too little to decide a fraction."""
+        """Picks the decimal mark. `usual`, which the rest of the file suggests, is not enough alone for fractions."""
         if self._stated or self.marks:
             self._mark = self._stated or self.marks.only
         elif not self._whole:

@@ -66,7 +66,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def unaligned_records(text: Text, delimiter: str | None, width: int) -> Iterator[Record]:
-    """`psql -A` quotes nothing, so even an empty cell too many means that a value was split."""
+    """`psql -A` quotes nothing, so any extra cell, even an empty one, means that a value was split."""
     for line, content in text.lines():
         if len(cells := content.rstrip("\r\n").split(delimiter or "\n")) > width:
             raise unreadable(line, "a value holds the separator; export the table with psql --csv")
@@ -78,7 +78,7 @@ class AlignedTable(NamedTuple):
 
     text: Text
     header_line: int
-    widths: list[int]  # With a place on each side, for a space or the mark of a line break.
+    widths: list[int]  # Each includes one character on either side, for a space or a line-break marker.
     bar: str
     boxed: bool
 
@@ -94,7 +94,7 @@ class AlignedTable(NamedTuple):
 
     def records(self) -> Iterator[Record]:
         start = size = 0
-        above: list[list[str]] = []  # The earlier lines of a row that goes on.
+        above: list[list[str]] = []  # The earlier lines of a row that spans several.
         for line, content in islice(self.text.lines(), self.header_line - 1, None):
             content = content.rstrip("\r\n")
             if not content or _RULE.fullmatch(content):

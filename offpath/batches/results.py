@@ -48,8 +48,8 @@ class Table:
             while name.casefold() in taken:
                 name = f"offpath_{name}"
             headings.append(name)
-        # Excel writes the mark, and takes a file without it for its own code page.
-        self.head = ("\ufeff" if layout and layout.has_mark else "") + _as_csv([headings])
+        # Excel writes a byte order mark, and reads a file without one in the local code page.
+        self.head = ("\ufeff" if layout and layout.has_bom else "") + _as_csv([headings])
 
     def write(self, calls: Iterable[RowCall]) -> str:
         return _as_csv(map(self._cells, calls))
@@ -73,11 +73,11 @@ class Table:
 def _as_csv(rows: Iterable[list[Any]]) -> str:
     # Quoted throughout, so that a reader that also splits at semicolons or tabs finds no formula after one.
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_inert, row) for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()
 
 
-def _inert(value: Any) -> str:
+def _escape_formula(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value is None else jsontext.dumps(value).decode()
     return "'" + value if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value) else value

@@ -1,4 +1,4 @@
-"""What every format is read into, and what can be wrong with it."""
+"""The row types that every upload format is read into, and the errors that reading can raise."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class StoredNumber(str):
 
 
 class BrokenCell(str):
-    """A workbook's cell that no argument may take."""
+    """A workbook's cell that has no usable value, such as a formula error."""
 
     cause: str
 
@@ -62,5 +62,5 @@ class RawRow(NamedTuple):
     tool: str
     arguments: Any
     custom_id: str | int | None = None
-    cells: list[str | None] | None = None  # A CSV row's, with None for each that its argument gives back exactly.
-    faults: Sequence[tuple[str, str]] = ()  # Each is an argument or field, or "" for the whole, and the cause.
+    cells: list[str | None] | None = None  # A table row's cells, with None where the argument has the same text.
+    faults: Sequence[tuple[str, str]] = ()  # Pairs of a field ("" for the whole row) and what is wrong with it.

@@ -19,22 +19,22 @@ class Layout(NamedTuple):
     """What it takes to write the file's columns again beside the results."""
 
     headings: list[str]
-    arguments: list[str | None]  # For each column, if it is one's.
-    extras: dict[str, int]  # The other columns' places, by distinct names.
-    has_mark: bool
+    arguments: list[str | None]  # Each column's argument, or None for an extra column.
+    extras: dict[str, int]  # Each extra column's position, under a unique name.
+    has_bom: bool
 
 
 class Table(Protocol):
     header: Header
-    has_mark: bool
-    usual_decimal: str | None  # The mark that files of this kind tend to have.
+    has_bom: bool
+    usual_decimal: str | None  # The decimal mark that files of this kind tend to have.
     from_postgres: bool  # Whether it is in a form that only PostgreSQL writes.
 
     def prepare(self) -> Iterator[None]:
-        """Whatever must be read before `records`, in short steps."""
+        """Does any reading that must come before `records`, yielding often so that other tasks can run."""
 
     def records(self) -> Iterator[Record]:
-        """From the first, each time."""
+        """Each call starts again from the first row."""
 
 
 class TableRows:
@@ -49,7 +49,7 @@ class TableRows:
         self._non_data = NonData(headings)
         self._id_place = next((at for at, name in enumerate(headings) if folded(name) == "customid"), None)
         others = {at: headings[at] for at, name in enumerate(arguments) if name is None and at != self._id_place}
-        self.layout = Layout(headings, arguments, _distinct_names(others), table.has_mark)
+        self.layout = Layout(headings, arguments, _distinct_names(others), table.has_bom)
         self.headings = {name: headings[at].strip() for at, name in enumerate(arguments) if name}
         self._columns = [
             (at, name, Column([schema["properties"][name]], schema, options))
@@ -58,7 +58,7 @@ class TableRows:
         ]
 
     def __iter__(self) -> Iterator[RawRow | None]:
-        """None stands for a stretch without rows."""
+        """Yields None while it has no row yet, so that the caller can let other tasks run."""
         yield from self._table.prepare()
         yield from self._survey()
         yield from self._find_sums()
@@ -91,7 +91,7 @@ class TableRows:
             column.settle(usual, self._table.from_postgres, shows_null)
 
     def _find_sums(self) -> Iterator[None]:
-        """Closing rows that hold the sum of a column, and either a word such as "total" or gaps that others lack."""
+        """Finds last rows that hold a column's sum, and have a word like "total" or more empty cells than most."""
         non_data, header_line = self._non_data, self._table.header.line
         numbers = {at: column.numbers for at, _, column in self._columns if column.numbers}
         others = [at for at, _, column in self._columns if not column.numbers]

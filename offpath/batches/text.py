@@ -34,7 +34,7 @@ def known_encoding(name: str) -> str:
 
 
 class Text:
-    """In the encoding of its byte order mark, or else the stated one, or else Unicode. Raises BadUpload."""
+    """Decodes by the byte order mark, or else the stated encoding, or else as Unicode. Raises BadUpload."""
 
     def __init__(self, file: IO[bytes], encoding: str | None) -> None:
         file.seek(0)
@@ -42,8 +42,8 @@ class Text:
         for signature, cause in _SIGNATURES.items():
             if start.startswith(signature):
                 raise unreadable(None, cause)
-        self.has_mark = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        self._encoding = encoding if encoding and not self.has_mark else json.detect_encoding(start)
+        self.has_bom = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self._encoding = encoding if encoding and not self.has_bom else json.detect_encoding(start)
         # Bytes that do not decode are kept, to be reported with their line.
         self._text = io.TextIOWrapper(file, self._encoding, "surrogateescape", newline="")
         self.rewind()

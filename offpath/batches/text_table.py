@@ -24,7 +24,7 @@ class TextTable:
 
     def __init__(self, text: Text, tool: Tool, options: ReadingOptions) -> None:
         self._text = text
-        self.has_mark = text.has_mark
+        self.has_bom = text.has_bom
         self.usual_decimal: str | None = "point"
         self._dialect_is_known = self.from_postgres = True
         if options.dialect == "postgres":

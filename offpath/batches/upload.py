@@ -1,4 +1,4 @@
-"""An upload, from its bytes to rows in the store. It is worked through in slices, between which chat is served."""
+"""An upload, from its bytes to rows in the store. It is read in short slices, so that chat is not held up."""
 
 import asyncio
 import hashlib
@@ -28,7 +28,7 @@ Format = Literal["json", "jsonl", "csv", "xlsx"]
 
 _SLICE_SECONDS = 0.001
 _PART_ROWS, _PART_BYTES = 500, 200_000
-_PART_SECONDS = UPLOAD_LEASE / 6  # However slow a tool's validators are, the store must keep hearing from us.
+_PART_SECONDS = UPLOAD_LEASE / 6  # Each part renews the upload's lease, however slow the validators are.
 _PROBLEMS_IN_MESSAGE = 10
 
 
@@ -44,7 +44,7 @@ def check_size(size: int) -> None:
 
 @asynccontextmanager
 async def received(chunks: AsyncIterable[bytes]) -> AsyncIterator[Body]:
-    """A large body goes to a file without a name, which not even a crash leaves behind."""
+    """A large body goes to an unnamed temporary file, so that a crash leaves nothing behind."""
     digest = hashlib.sha256()
     with SpooledTemporaryFile(MEGABYTE) as file:
         async for chunk in chunks:
@@ -65,7 +65,7 @@ async def opened(file: IO[bytes], form: Format, options: ReadingOptions) -> Asyn
 
 
 async def in_slices(items: Iterable[T | None]) -> AsyncIterator[T]:
-    """Pass on all but None, and let other tasks run every millisecond. A thread would hold the GIL for longer."""
+    """Yield every item but None, and let other tasks run every millisecond. A thread would hold the GIL for longer."""
     pause_at = time.perf_counter() + _SLICE_SECONDS
     for item in items:
         if item is not None:
@@ -115,7 +115,7 @@ class Upload:
         self.checker = Checker(toolbox, context, headings)
 
     def parts(self) -> AsyncIterator[list[Row]]:
-        """The checked rows, as many at a time as the store takes. None may run unless this ends without an error."""
+        """The checked rows, as many at a time as the store takes. Run them only if this ends with no error."""
         return (in_a_thread if self._has_checks else in_slices)(self._parts())
 
     def _parts(self) -> Iterator[list[Row] | None]:

@@ -29,10 +29,10 @@ from .rows import (
 )
 
 MAX_UNPACKED_BYTES = 200 * MEGABYTE
-MAX_SHEET_ROWS = 1_048_576  # Excel's own.
+MAX_SHEET_ROWS = 1_048_576  # Excel's own limit.
 MAX_EXACT_DIGITS = 15  # Excel turns any further ones into zeros.
 
-# openpyxl warns of each feature that it would lose on saving, and quotes cells as it does.
+# openpyxl warns of each feature that it would lose on saving, and its warnings quote users' cells.
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
 
 
@@ -51,13 +51,13 @@ class Sheet:
     def records(self) -> Iterator[Record]:
         self._copy.seek(0)
         for line, cells in map(json.loads, self._copy):
-            yield line, [cell if isinstance(cell, str) else _marked(*cell) for cell in cells]
+            yield line, [cell if isinstance(cell, str) else _restored_cell(*cell) for cell in cells]
 
 
 class SheetTable:
     """Raises BadUpload if the header does not fit the tool."""
 
-    has_mark = True  # Excel needs one to open the results as UTF-8.
+    has_bom = True  # Excel needs a byte order mark to open the results as UTF-8.
     usual_decimal: str | None = None
     from_postgres = False
 
@@ -76,7 +76,7 @@ _Copied = str | list[str]
 """A cell's text, or [a number], or [a broken cell's text, the cause]."""
 
 
-def _marked(text: str, cause: str | None = None) -> str:
+def _restored_cell(text: str, cause: str | None = None) -> str:
     if cause is None:
         return StoredNumber(text)
     cell = BrokenCell(text)
@@ -131,7 +131,7 @@ def _has_cells(sheet: Any) -> bool:
 def _copied_rows(
     rows: Iterator[tuple[int, Any]], computed_rows: Callable[[], Iterator[tuple[int, Any]]]
 ) -> Iterator[tuple[int, list[_Copied]]]:
-    """openpyxl gives formulas or their values. With values alone, a formula never computed would pass for empty."""
+    """openpyxl gives formulas or their values. With values alone, an uncomputed formula would look empty."""
     last_filled = 0
     for line, row in rows:
         if line > MAX_SHEET_ROWS:

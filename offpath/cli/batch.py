@@ -66,7 +66,7 @@ def batch(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the rows, and run nothing.")] = False,
     attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow an earlier batch, in place of FILE.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="With --attach: go on after a pause.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="With --attach: resume a paused batch.")] = False,
     retry: Annotated[bool, typer.Option("--retry", help="With --attach: run the failed rows again.")] = False,
     on_invalid: Annotated[
         OnInvalid | None, typer.Option(help="With skip, bad rows do not stop the rest.", rich_help_panel=READING)
@@ -135,6 +135,6 @@ def batch(
         else:
             succeeded = asyncio.run(session.attach(["resume"] * resume + ["retry"] * retry, concurrency))
     except KeyboardInterrupt:
-        session.say_how_to_return()
+        session.say_how_to_attach()
         raise typer.Exit(INTERRUPTED) from None
     raise typer.Exit(0 if succeeded else 1)

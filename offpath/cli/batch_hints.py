@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Any
 
-READINGS = 10  # One reading may catch a passing moment.
-AGREEING = 8
-MIN_SECONDS_LEFT = 5  # Less is over before anyone could act.
+RECENT_POLLS = 10  # One poll may catch a brief spike, so most of the recent ones must agree.
+MIN_AGREEING = 8
+MIN_SECONDS_LEFT = 5  # With less left, the batch ends before anyone could act on a hint.
 
 _HINTS = {
     "concurrency": (
@@ -25,18 +25,18 @@ _HINTS = {
 
 
 class Hints:
-    """`command` attaches to the batch."""
+    """`command` is the command line that attaches to the batch."""
 
     def __init__(self, command: str) -> None:
         self._command = command
-        self._limits: deque[str | None] = deque(maxlen=READINGS)
+        self._limits: deque[str | None] = deque(maxlen=RECENT_POLLS)
         self._given: set[str] = set()
 
     def after(self, batch: dict[str, Any]) -> str | None:
-        """What to say after this reading, if anything. Nothing is said twice."""
+        """The hint to show after this poll, if any. No hint is shown twice."""
         limit, left = batch.get("limited_by"), batch["seconds_left"]
         self._limits.append(limit)
-        if not limit or self._limits.count(limit) < AGREEING or (left is not None and left < MIN_SECONDS_LEFT):
+        if not limit or self._limits.count(limit) < MIN_AGREEING or (left is not None and left < MIN_SECONDS_LEFT):
             return None
         concurrency = batch["concurrency"]
         hint = _HINTS[limit].format(concurrency=concurrency, higher=4 * concurrency, command=self._command)

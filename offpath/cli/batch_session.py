@@ -1,4 +1,4 @@
-"""One use of `offpath batch`: send the file, follow the batch, save its results and sum it up."""
+"""One use of `offpath batch`: send the file, follow the batch, save its results and print a summary."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from offpath.errors import SetupError
 from offpath.toolkit.text import one_line
 
 from .batch_hints import Hints
-from .client import ApiError, Client, Patience
+from .client import ApiError, Client, OutageRetry
 from .terminal import printable
 
 _JSON_TYPES = {".json": "application/json", ".jsonl": "application/jsonl", ".ndjson": "application/jsonl"}
@@ -29,7 +29,7 @@ _ENDINGS = ("succeeded", "failed", "rejected", "interrupted", "cancelled")
 _PAUSES = {
     "max_failures": "it reached --max-failures",
     "store_full": "Redis is short of memory",
-    "requested": "someone asked for that",
+    "requested": "someone paused it",
 }
 _POLL_SECONDS = 0.2
 
@@ -56,13 +56,13 @@ class Session:
             with self._console.status("Sending and checking the rows…"):
                 reply = await self._send(file, options)
             if extras := reply["extra_columns"]:
-                self._say(f"Not arguments, so only carried to the results: {one_line(', '.join(extras))}")
+                self._say(f"Extra columns, only copied to the results: {one_line(', '.join(extras))}")
             if "dry_run" in options:
                 _show_check(reply)
                 return not reply["invalid"]
             self._id = reply["id"]
             self._say(f"Batch {self._id}: {_rows(reply['total'])}.")
-            return await self._see_through()
+            return await self._follow_and_report()
 
     async def attach(self, actions: list[str], concurrency: int | None) -> bool:
         async with self._api:
@@ -74,15 +74,15 @@ class Session:
                 raise SetupError(f"{self._api.url} has no batch {self._id}. GET /v1/batches lists yours.") from None
             if concurrency and not actions:
                 if batch["status"] == "paused":
-                    raise SetupError("The batch is paused. Add --resume to go on with that --concurrency.")
+                    raise SetupError("The batch is paused. Add --resume to continue with that --concurrency.")
                 actions = [] if batch["ended_at"] else ["resume"]
             for action in actions:
                 await self._api.post(f"{self._path}/{action}", {"concurrency": concurrency})
-            return await self._see_through()
+            return await self._follow_and_report()
 
-    def say_how_to_return(self) -> None:
+    def say_how_to_attach(self) -> None:
         if self._id:
-            self._say(f"The batch goes on. To attach again: {self._command()}")
+            self._say(f"The batch keeps running. To attach again: {self._command()}")
         else:
             self._say("Stopped before the batch was confirmed. GET /v1/batches shows whether it began.")
 
@@ -104,7 +104,7 @@ class Session:
         except ApiError as error:
             raise SetupError(_with_flags(str(error))) from None
 
-    async def _see_through(self) -> bool:
+    async def _follow_and_report(self) -> bool:
         try:
             batch = await self._follow()
             if self._out:
@@ -112,7 +112,7 @@ class Session:
         except SetupError:
             self._say(f"To attach again: {self._command()}")
             raise
-        self._sum_up(batch)
+        self._print_summary(batch)
         return bool(batch["counts"]["succeeded"] == batch["total"])
 
     async def _follow(self) -> Batch:
@@ -124,7 +124,7 @@ class Session:
                 batch = await self._read()
                 counts = batch["counts"]
                 done = sum(counts[status] for status in _ENDINGS)
-                progress.update(bar, total=batch["total"], completed=done, description=_pace(batch))
+                progress.update(bar, total=batch["total"], completed=done, description=_progress_text(batch))
                 if counts["needs_approval"] and not approvals_announced:
                     approvals_announced = True
                     self._say(f"Some calls need approval: GET {self._path}/results?status=needs_approval")
@@ -136,18 +136,18 @@ class Session:
 
     async def _read(self) -> Batch:
         """A batch outlives a restart of the API or of Redis, so its progress bar does too."""
-        patience = Patience()
+        retry = OutageRetry()
         while True:
             try:
                 batch: Batch = await self._api.get(self._path)
                 return batch
             except ApiError as error:
-                await patience.wait_after(error)
+                await retry.wait_after(error)
 
     async def _save(self, out: Path) -> None:
         params = {"format": "csv" if _is_csv(out) else "jsonl"}
         params |= {"fields": self._fields} if self._fields else {}
-        # A download that breaks off must not pass for the results. A device or a link is written through, though.
+        # Write to a temporary file, so a partial download never looks complete. A device or link is written directly.
         in_place = out.is_symlink() or (out.exists() and not out.is_file())
         draft = out if in_place else out.with_name(f".{out.name}.{os.getpid()}.part")
         try:
@@ -163,14 +163,14 @@ class Session:
             if not in_place:
                 draft.unlink(missing_ok=True)
 
-    def _sum_up(self, batch: Batch) -> None:
+    def _print_summary(self, batch: Batch) -> None:
         counts = ", ".join(f"{count:,} {status}" for status, count in batch["counts"].items() if count)
         print(f"{batch['status'].capitalize()}: {counts}.")
         for cause in sorted(batch["causes"], key=lambda cause: -cause["count"]):
             example = printable(one_line(cause["message"]))
             print(f"  {cause['count']:,} {cause['status']} with {printable(cause['code'])}, such as: {example}")
         if batch["status"] == "paused":
-            print(f"It paused because {_PAUSES[batch['pause_reason']]}. To go on: {self._command()} --resume")
+            print(f"It paused because {_PAUSES[batch['pause_reason']]}. To resume: {self._command()} --resume")
         elif batch["status"] == "completed" and batch["counts"]["failed"]:
             print(f"To run the failed rows again: {self._command()} --retry")
         print(f"Results: {self._out}" if self._out else f"To save the results: {self._command()} --out results.csv")
@@ -197,7 +197,7 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _pace(batch: Batch) -> str:
+def _progress_text(batch: Batch) -> str:
     parts = [f"{count:,} {status}" for status in ("failed", "needs_approval") if (count := batch["counts"][status])]
     if batch["per_second"]:
         rate = batch["per_second"]

@@ -11,7 +11,7 @@ from .options import json_object, settings_with
 
 def chat(
     variables: Annotated[str, typer.Option("--vars", metavar="JSON", help="Trusted values, for ctx.vars.")] = "{}",
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this conversation.")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Continue this conversation.")] = None,
     system: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A system prompt, in place of the stack's.")
     ] = None,

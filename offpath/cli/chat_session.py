@@ -1,7 +1,7 @@
 """One use of `offpath chat`.
 
 Prompts block the main thread, where Ctrl-C and line editing work as usual. The event loop runs only between them,
-and takes up the turn's events where it left off.
+and resumes the turn's events where it left off.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from offpath.errors import SetupError
 
-from .client import ApiError, Client, Patience
+from .client import ApiError, Client, OutageRetry
 from .options import json_object
 from .transcript import Transcript
 
@@ -69,7 +69,7 @@ class Chat:
 
     def _cancel(self, turn: _Turn) -> None:
         async def cancel() -> None:
-            await self._send(turn)  # If the reply to it was cut short, its key finds the turn again.
+            await self._send(turn)  # If its reply was lost, the idempotency key finds the same turn.
             await self._post(turn, f"/v1/turns/{turn.id}/cancel")
             await self._follow(turn, to_the_end=True)
 
@@ -77,7 +77,7 @@ class Chat:
             if not turn.ended:
                 self._wait(cancel)
         except KeyboardInterrupt:
-            raise SetupError("Left before the cancel was confirmed, so the turn may go on.") from None
+            raise SetupError("Left before the cancel was confirmed, so the turn may still be running.") from None
 
     async def _send(self, turn: _Turn) -> None:
         if not turn.id:
@@ -86,7 +86,7 @@ class Chat:
     async def _follow(self, turn: _Turn, to_the_end: bool = False) -> None:
         """Show events until the turn ends or needs an approval."""
         await self._send(turn)
-        async for event in self._api.events(turn.id, turn.last_event, _patience(turn)):
+        async for event in self._api.events(turn.id, turn.last_event, _outage_retry(turn)):
             turn.transcript.show(event.kind, event.data)
             turn.last_event, turn.ended = event.id, event.kind == "end"
             if event.kind == "status":
@@ -103,7 +103,7 @@ class Chat:
         # In full, since that is what gets approved.
         turn.transcript.line(f"{call['name']} {json.dumps(call['arguments'], indent=2, ensure_ascii=False)}", "bold")
         if sys.stdin.isatty():
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Text typed ahead must not count as the answer.
         while True:
             try:
                 self._settle(turn, call["id"], *_read_decision())
@@ -120,12 +120,12 @@ class Chat:
 
     async def _post(self, turn: _Turn, path: str, body: object = None, **options: Any) -> Any:
         """Each of the chat's requests is safe to repeat."""
-        patience = _patience(turn)
+        retry = _outage_retry(turn)
         while True:
             try:
                 return await self._api.request("POST", path, body, **options)
             except ApiError as error:
-                await patience.wait_after(error)
+                await retry.wait_after(error)
 
     def _wait(self, job: Callable[[], Awaitable[T]]) -> T:
         async def connected() -> T:
@@ -135,8 +135,8 @@ class Chat:
         return asyncio.run(connected())
 
 
-def _patience(turn: _Turn) -> Patience:
-    return Patience(lambda error: turn.transcript.note(f"{error} Trying again…", "yellow"))
+def _outage_retry(turn: _Turn) -> OutageRetry:
+    return OutageRetry(lambda error: turn.transcript.note(f"{error} Trying again…", "yellow"))
 
 
 def _read_decision() -> tuple[str, dict[str, Any]]:

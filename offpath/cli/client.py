@@ -16,7 +16,7 @@ from offpath.settings import Settings
 from .options import API_PORT, LOOPBACK
 from .terminal import printable
 
-PASSING_STATUSES = (None, 429, 502, 503, 504)
+TRANSIENT_STATUSES = (None, 429, 502, 503, 504)
 OUTAGE_SECONDS = 120
 RETRY_SECONDS = 0.5
 
@@ -29,16 +29,16 @@ class ApiError(SetupError):
         self.status = status
 
 
-class Patience:
-    """Waits out a restart of the API or of Redis. `notify` hears of the first failure in a row."""
+class OutageRetry:
+    """Waits out a restart of the API or of Redis. `notify` is called at the first failure of each outage."""
 
     def __init__(self, notify: Callable[[ApiError], None] = lambda error: None) -> None:
         self._notify = notify
         self._give_up: float | None = None
 
     async def wait_after(self, error: ApiError) -> None:
-        """Pause before another try, or raise `error` if one is no use."""
-        if error.status not in PASSING_STATUSES or (self._give_up and time.monotonic() > self._give_up):
+        """Pause before another try, or raise `error` if it is permanent or the time is up."""
+        if error.status not in TRANSIENT_STATUSES or (self._give_up and time.monotonic() > self._give_up):
             raise error
         if not self._give_up:
             self._give_up = time.monotonic() + OUTAGE_SECONDS
@@ -67,7 +67,7 @@ class Client:
         return cls(settings.url or f"http://{LOOPBACK}:{API_PORT}", settings.api_key)
 
     async def __aenter__(self) -> Self:
-        # No total: a stream or a held reply lasts as long as its turn.
+        # No total timeout: a stream or a long poll lasts as long as its turn.
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=120)
         self._session = aiohttp.ClientSession(headers=self._headers, timeout=timeout)
         return self
@@ -92,15 +92,15 @@ class Client:
         except ValueError:
             raise ApiError(f"{self.url} does not answer as Offpath does. Check OFFPATH_URL.", response.status) from None
 
-    async def events(self, turn_id: str, after: int = 0, patience: Patience | None = None) -> AsyncIterator[Event]:
-        """Yield a turn's events past `after`, to its last. A stream that breaks off is taken up where it was."""
-        patience = patience or Patience()
+    async def events(self, turn_id: str, after: int = 0, retry: OutageRetry | None = None) -> AsyncIterator[Event]:
+        """Yield a turn's events past `after`, to the end. If the stream drops, reconnect and resume."""
+        retry = retry or OutageRetry()
         while True:
             try:
                 parser, headers = EventParser(), {"Last-Event-ID": str(after)}
                 async with self.open("GET", f"/v1/turns/{turn_id}/events", headers=headers) as response:
                     async for chunk in response.content.iter_any():
-                        patience.reset()
+                        retry.reset()
                         for sent in parser.feed(chunk):
                             event = Event(int(sent.id), sent.name.decode(), jsontext.loads(sent.data))
                             after = event.id
@@ -109,19 +109,19 @@ class Client:
                                 return
                 raise ApiError(f"{self.url} closed the stream before the turn ended.")
             except ApiError as error:
-                await patience.wait_after(error)
+                await retry.wait_after(error)
 
     @asynccontextmanager
     async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, with its body unread. Raises ApiError."""
-        with self._explained():
+        with self._as_api_errors():
             async with self._session.request(method, self.url + path, allow_redirects=False, **options) as response:
                 if response.status >= 300:
                     raise ApiError(await self._refusal(response), response.status)
                 yield response
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_api_errors(self) -> Iterator[None]:
         try:
             yield
         except aiohttp.ClientSSLError:

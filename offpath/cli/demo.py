@@ -40,7 +40,7 @@ def demo(
 
     async def when_ready() -> None:
         nonlocal completed
-        await stack.flower_started()  # It lists only the tasks that it has seen run.
+        await stack.flower_started()  # Flower lists only the tasks that ran while it was up.
         completed = await run_example_turn(stack)
         if not once:
             print()

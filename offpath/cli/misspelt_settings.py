@@ -1,4 +1,4 @@
-"""A misspelt variable would leave its setting at the default, with no word of why."""
+"""Warns of misspelt OFFPATH_* variables, which would silently leave a setting at its default."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches

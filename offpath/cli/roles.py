@@ -1,4 +1,4 @@
-"""One role a process: for containers, for more machines, and as the children of `offpath up`."""
+"""Commands that each run one role: for containers, for more machines, and as the children of `offpath up`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -62,7 +62,7 @@ class Transcript:
     def _say(self, text: str) -> None:
         if not self._mid_line:
             self._console.out("bot> ", style="bold", end="")
-        # Indented, so that an answer cannot pass for a prompt or a call.
+        # Indented, so that an answer cannot be mistaken for a prompt or a call.
         self._console.out(printable(text).replace("\n", "\n     "), end="")
         self._streamed += text
         self._mid_line = True
