@@ -1,4 +1,4 @@
-"""Defining, checking and running tools. Nothing here knows of Redis or Celery."""
+"""Defining, checking and running tools. Nothing here imports Redis or Celery."""
 
 from offpath.toolkit.base import Tool
 from offpath.toolkit.context import Context

@@ -38,7 +38,7 @@ class Tool(ABC):
         self.runs_in: Literal["async", "thread", "process"] = (
             "process" if options.isolate else "async" if self.is_async else "thread"
         )
-        # Checking a request for it runs users' code.
+        # Whether checking a request for this tool runs users' code.
         self.has_checks = self.has_validators or callable(options.approval) or callable(options.status)
         names = declaration.parameters.get("properties", {})
         self._approval_rule = _by_name("approval", options.approval, names) if callable(options.approval) else None
@@ -91,7 +91,7 @@ class Tool(ABC):
 
 
 def _by_name(option: str, function: Callable[..., object], names: Collection[str]) -> Rule:
-    """Give a function the arguments that it names; `ctx` gets the context, and `arguments` all of them."""
+    """Wraps a function to pass it the arguments that it names. `ctx` gets the context, and `arguments` gets all."""
     if inspect.iscoroutinefunction(first_to_run(function)):
         raise ValueError(f"its {option} function must not be async")
     try:

@@ -61,7 +61,7 @@ def around_call(function: F) -> F:
 
 
 class MarkedTask:
-    """Stands for a Celery task, which may be offered twice, and must not be touched before its app is ready."""
+    """Carries the mark for a Celery task, which may be offered twice and must not be touched until its app is ready."""
 
     def __init__(self, task: Any) -> None:
         self.__task = task
@@ -84,11 +84,11 @@ class MarkedCallable(functools.partial[Any]):
         return bind(self.__wrapped__, instance, owner) if bind else self
 
     def __repr__(self) -> str:
-        return f"<{name_of(self)}>"  # A partial's own shows the bound values.
+        return f"<{name_of(self)}>"  # A partial's own repr would show the bound values.
 
 
 def is_celery_task(value: object) -> bool:
-    """By its type alone, since a task is usually a lazy proxy."""
+    """Checks only the type, since a task is usually a lazy proxy."""
     task, local = sys.modules.get("celery.app.task"), sys.modules.get("celery.local")
     kinds = (MarkedTask, *([task.Task] if task else ()), *([local.Proxy] if local else ()))
     return issubclass(type(value), kinds)

@@ -8,7 +8,7 @@ from numbers import Real
 from offpath.toolkit.text import clip, one_line
 
 MAX_PROBLEMS = 20
-MAX_DELAY_SECONDS = 10 * 365 * 86_400  # Anything longer is a timestamp or a slip.
+MAX_DELAY_SECONDS = 10 * 365 * 86_400  # Anything longer is a timestamp or a mistake.
 
 
 class ToolError(Exception):
@@ -72,7 +72,7 @@ def _seconds(name: str, span: object, zero_allowed: bool) -> float:
     """Raises TypeError or ValueError."""
     if isinstance(span, timedelta):
         span = span.total_seconds()
-    # NumPy's timedelta64 passes for an integer, whatever its unit.
+    # NumPy's timedelta64 counts as an integer, whatever its unit.
     if not isinstance(span, float | Real | Decimal) or type(span).__name__ in ("bool", "timedelta64"):
         raise TypeError(f"{name} must be a number of seconds or a timedelta, not {type(span).__name__}")
     try:

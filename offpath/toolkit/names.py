@@ -7,7 +7,7 @@ from offpath.models.names import Aliases, wire_name
 from offpath.toolkit.text import one_line
 
 MAX_NAME_CHARS = 128
-# A server tool's name goes into Redis keys, Celery messages and metrics, where other marks have a meaning.
+# A server tool's name goes into Redis keys, Celery messages and metrics, where other punctuation has a meaning.
 SERVER_NAME = re.compile(rf"[\w.:-]{{1,{MAX_NAME_CHARS}}}")
 _NAMESPACE = re.compile(r"[\w-]+(?:\.|::?|/)")
 
@@ -31,10 +31,10 @@ def intended_name(requested: str, names: Collection[str], aliases: Aliases) -> s
     by_alias = {alias: name for name, alias in aliases}
     while requested not in by_alias and requested not in names:
         namespace = _NAMESPACE.match(requested)
-        # Beside `rides.book`, a request for `rides.cancel` does not mean some other `cancel`.
+        # If `rides.book` exists, a request for `rides.cancel` does not mean some other `cancel`.
         if not namespace or any(name.startswith(namespace[0]) for name in names):
             return None
-        # Nor does `files.read` mean `read` beside `files_read`.
+        # Nor does `files.read` mean `read` if `files_read` exists.
         if wire_name(requested) in map(wire_name, names):
             return None
         requested = requested[namespace.end() :]

@@ -37,7 +37,7 @@ class Toolbox:
     around_hooks: list[Callable[[CallRequest], Any]] = field(default_factory=list)
     lifespans: list[Callable[[], Any]] = field(default_factory=list)
     connections: list[Callable[[], AbstractAsyncContextManager[object]]] = field(default_factory=list)
-    mcp_listings: dict[str, Any] = field(default_factory=dict)  # Each server's tools, so that only one process asks.
+    mcp_listings: dict[str, Any] = field(default_factory=dict)  # Each server's tools, so only one process lists them.
 
     @cached_property
     def hooks_digest(self) -> str:

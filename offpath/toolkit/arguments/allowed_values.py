@@ -36,7 +36,7 @@ Branch = dict[str, Any]  # One alternative of a union, with its references follo
 
 
 class AllowedValues:
-    """What any of some schemas allows at one place. Unions are merged, so each value is visited once.
+    """The values that at least one of `schemas` allows at one place. Unions are merged, so each value is visited once.
 
     `from_hints` is for a Python tool's schema: its formats are types, and an object takes only the keys that it lists.
     `spend` is called as work is done, and may raise to stop it.
@@ -51,9 +51,9 @@ class AllowedValues:
         known: "dict[tuple[int, ...], AllowedValues] | None" = None,
     ) -> None:
         self._root, self.from_hints, self._spend = root, from_hints, spend
-        # One shape for each set of schemas, or a recursive schema would gain one for every path that a value takes.
+        # One instance per set of schemas, or a recursive schema would gain one for every path that a value takes.
         self._known = {} if known is None else known
-        self._schemas = schemas  # Kept alive, since `_known` goes by their ids.
+        self._schemas = schemas  # Kept alive, since `_known` is keyed by their ids.
         self.branches = [branch for schema in schemas for branch in self._flatten(schema, ())]
         kinds = [kinds_of(branch) for branch in self.branches]
         self.kinds = set().union(*kinds) if all(kinds) else set()  # Empty if anything goes.
@@ -65,7 +65,7 @@ class AllowedValues:
         self.objects = self._of_kind("object")
 
     def allows(self, value: Any) -> bool:
-        """By its type, and by `enum` or `const`."""
+        """Checks only the value's type, and any `enum` or `const`."""
         self._spend()
         for branch in self._by_kind.get(KINDS.get(type(value), ""), ()):
             choices = _choices(branch)
@@ -75,7 +75,7 @@ class AllowedValues:
 
     @cached_property
     def plain_types(self) -> set[type]:
-        """The scalar types of which any value is taken as it is."""
+        """The scalar types whose values are all accepted without coercion."""
         return {kind for kind in (str, int, float, bool, type(None)) if self._takes_any(kind)}
 
     @cached_property
@@ -104,7 +104,7 @@ class AllowedValues:
 
     @cached_property
     def has_default(self) -> bool:
-        """Other than null."""
+        """Whether it has a default other than null."""
         return any(branch.get("default") is not None for branch in self.branches)
 
     @cached_property
@@ -126,18 +126,18 @@ class AllowedValues:
 
     @cached_property
     def items(self) -> list["AllowedValues"]:
-        """One shape for each place in a tuple, then one for all the rest."""
+        """What each position of a tuple allows, then what all the remaining items allow."""
         arrays = [_item_schemas(branch) for branch in self._of_kind("array")]
         places = range(max(map(len, arrays), default=1))
         return [self._child([array[min(at, len(array) - 1)] for array in arrays]) for at in places]
 
     @cached_property
     def alternatives(self) -> list["AllowedValues"]:
-        """One shape for each of `objects`."""
+        """What each branch in `objects` allows by itself."""
         return [self._child([branch]) for branch in self.objects]
 
     def narrowed(self, positions: tuple[int, ...]) -> "AllowedValues":
-        """With only these of `objects`."""
+        """What is allowed by only the branches at these positions in `objects`."""
         return self._child([self.objects[at] for at in positions])
 
     def _child(self, schemas: list[Any]) -> "AllowedValues":

@@ -1,4 +1,4 @@
-"""jsonschema's validators, with the parts replaced that a hostile schema could keep busy for ever."""
+"""jsonschema's validators, changed so that a hostile schema cannot keep them busy for ever."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""What is learnt of a valid request before it becomes a call. All of it is plain data, fit to cross processes."""
+"""The checks on a valid request before it becomes a call. They return plain data, which can cross processes."""
 
 from typing import Any, NamedTuple
 

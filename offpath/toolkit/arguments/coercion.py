@@ -1,6 +1,6 @@
 """Converts an argument that has the wrong JSON type but only one reading. Every kind of tool uses these rules.
 
-They also hold a Python tool's arguments to the declared types. Left alone, Pydantic reads true as 1 and 0 as a date in
+They also enforce a Python tool's declared argument types. By default, Pydantic reads true as 1 and 0 as a date in
 1970, and drops a nested model's unknown keys. Its strict mode would refuse 4821.0 and "4821", which lose nothing.
 """
 
@@ -49,7 +49,7 @@ def is_inexact(value: Any) -> bool:
 
 
 def coerce(allowed: AllowedValues, value: Any, path: Path, problems: Problems) -> Any:
-    """A copy, converted as the shape needs. What cannot be converted stays as it is, and is added to `problems`."""
+    """A copy, converted to the allowed types. What cannot be converted stays as it is, and is added to `problems`."""
     if allowed.is_open:
         return value
     kind = type(value)
@@ -138,7 +138,7 @@ def _is_blank(allowed: AllowedValues, value: Any) -> bool:
         return not allowed.allows(None)
     if value != "" or allowed.takes_empty_text:
         return False
-    return not (allowed.has_default and allowed.allows(None))  # It could mean either of those.
+    return not (allowed.has_default and allowed.allows(None))  # It could mean the default, or null.
 
 
 def _may_be(branch: AllowedValues, value: dict[str, Any]) -> bool:

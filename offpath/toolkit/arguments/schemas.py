@@ -1,4 +1,4 @@
-"""A JSON Schema from outside: examined once, then used to check arguments. Nothing is ever fetched."""
+"""A JSON Schema from outside: checked once itself, then used to check arguments. Nothing is ever fetched."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -45,7 +45,7 @@ class Schema:
         self._seconds = CPU_SECONDS * (8 if trusted else 1)
         draft = _draft_of(schema)
         try:
-            _Examination(draft, trusted).run(schema, self._seconds)
+            _SchemaCheck(draft, trusted).run(schema, self._seconds)
         except (TooMuchWork, RecursionError):
             raise ValueError("the schema is too complex to check") from None
         self._validator = bounded(draft, trusted)(schema, registry=Registry())
@@ -59,10 +59,10 @@ class Schema:
             with work_bound(self._seconds):
                 errors = self._errors(checked)
                 if errors or met_whole_float.get():
-                    # Made afresh, since a kept shape of a client's schema could grow with every request.
+                    # Built each time: if it were cached for a client's schema, it could grow with every request.
                     allowed = AllowedValues([self.declared], self.declared, from_hints=False, spend=spend)
                     coerced = coerce(allowed, arguments, (), [])
-                    if errors or coerced == arguments:  # What was valid may change only in how it is written.
+                    if errors or coerced == arguments:  # Valid arguments may change only in form: 5.0 to 5.
                         checked, errors = coerced, errors and self._errors(coerced)
             problems = list(dict.fromkeys(problem for error in errors for problem in _problems(error)))
         except (TooMuchWork, RecursionError):
@@ -77,7 +77,7 @@ class Schema:
         return list(islice(self._validator.iter_errors(arguments), MAX_PROBLEMS + 1))
 
 
-class _Examination:
+class _SchemaCheck:
     """Visits every subschema, and all that `$ref`s point to."""
 
     def __init__(self, draft: Any, trusted: bool) -> None:
@@ -119,7 +119,7 @@ class _Examination:
             raise ValueError(f"the schema has over {MAX_PARTS:,} parts")
         if error := next(self._draft(self._draft.META_SCHEMA, registry=Registry()).iter_errors(schema), None):
             error = best_match([error])
-            place = one_line(path_text(error.absolute_path)) or "its top"
+            place = one_line(path_text(error.absolute_path)) or "its top level"
             raise ValueError(f"the schema is invalid at {place}: {one_line(error.message)}")
 
     def _visit(self, schema: Any, resolver: Any) -> None:

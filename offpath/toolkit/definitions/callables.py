@@ -76,14 +76,14 @@ def name_of(function: Any) -> str:
 
 
 def docstring_of(function: Any) -> str:
-    """The outermost one that its author wrote."""
+    """The outermost docstring that the author wrote, as opposed to a generated or copied one."""
     for layer, inner in pairwise([*layers_of(function), None]):
         if inspect.isclass(layer) or (_is_object(layer) and not hasattr(layer, "__wrapped__")):
             text = next(filter(None, _class_docstrings(layer)), None)
         elif inner is None or inspect.ismethod(layer):
             text = inspect.getdoc(layer)  # A method may inherit its docstring.
         else:
-            text = layer.__doc__ if layer.__doc__ != inner.__doc__ else None  # Or `functools.wraps` copied it.
+            text = layer.__doc__ if layer.__doc__ != inner.__doc__ else None  # If equal, `wraps` copied it.
         if text and text not in (kind.__doc__ for kind in _PARTIALS):
             return inspect.cleandoc(text)
     return ""
@@ -137,6 +137,6 @@ def _class_docstrings(layer: Any) -> Iterator[str | None]:
         yield getattr(layer, "__dict__", {}).get("__doc__")
     for kind in [layer] if is_class else type(layer).__mro__[:-1]:
         method = vars(kind).get("__init__" if is_class else "__call__")
-        generated = (kind.__doc__ or "").startswith(f"{kind.__name__}(")  # A dataclass's, which shows its defaults.
+        generated = (kind.__doc__ or "").startswith(f"{kind.__name__}(")  # By dataclass. It shows the defaults.
         own, of_method = None if generated else kind.__doc__, method and method.__doc__
         yield from (own, of_method) if is_class else (of_method, own)

@@ -6,7 +6,7 @@ from docstring_parser import Docstring, DocstringStyle, parse
 from docstring_parser.google import DEFAULT_SECTIONS
 
 _INDENTED_BLOCK = r"(?:\n(?:[ \t].*|$))*"
-# The parser drops prose that follows a section, and that is where warnings stand. So the sections are cut out instead.
+# The parser drops prose that follows a section, and warnings are often there. So the sections are cut out instead.
 _SECTIONS = {
     DocstringStyle.GOOGLE: rf"^(?:{'|'.join(section.title for section in DEFAULT_SECTIONS)}):[ \t]*${_INDENTED_BLOCK}",
     DocstringStyle.REST: rf"^:[^:\n]+:(?!`).*{_INDENTED_BLOCK}",

@@ -34,7 +34,7 @@ class FunctionTool(Tool):
     def __init__(self, function: Callable[..., Any], options: Options, origin: str) -> None:
         entered = first_to_run(function)
         if inspect.isgeneratorfunction(entered) or inspect.isasyncgenfunction(entered):
-            raise ValueError("it is a generator; return the result, and report on the way with ctx.progress()")
+            raise ValueError("it is a generator; return the result, and report progress with ctx.progress()")
         self.function = function
         self.is_async = inspect.iscoroutinefunction(entered)
         summary, described = read_docstring(docstring_of(function))
@@ -90,7 +90,7 @@ class FunctionTool(Tool):
         return filled
 
     def runs_as_shown(self, arguments: dict[str, Any]) -> bool:
-        """An approval of "5" holds for 5."""
+        """Compares after coercion, so that an approval of "5" also covers 5."""
         shown: dict[str, Any] = coerce(self._allowed, arguments, (), [])
         filled: dict[str, Any] = coerce(self._allowed, self.with_defaults(arguments), (), [])
         return filled == shown

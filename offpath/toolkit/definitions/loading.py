@@ -61,9 +61,9 @@ def load_toolbox(settings: "Settings", mcp_listings: dict[str, Any] | None = Non
     if not all(map(is_async_hook, toolbox.around_hooks)):
         for tool in toolbox.tools.values():
             if tool.is_function and tool.runs_in == "async":
-                tool.runs_in = "thread"  # Each call holds one for the hook.
+                tool.runs_in = "thread"  # Each call holds a thread for the `def` hook.
     if "celery" in sys.modules:
-        # As in Celery's own worker. Or, in any other thread, a shared task would go to a default app with no broker.
+        # Celery's worker does this too. Without it, other threads would send a shared task to an app with no broker.
         sys.modules["celery"].current_app.set_default()
     django_orm.close_connections()
     return toolbox
@@ -147,7 +147,7 @@ def _import(spec: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that its neighbours would import it by, so that it runs only once."""
+    """Imports the file under the name that its neighbours would use, so that it runs only once."""
     top = path.parent if path.name == "__init__.py" else path
     while (top.parent / "__init__.py").exists() and top.parent.name.isidentifier():
         top = top.parent
@@ -172,7 +172,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _search_in(folder: Path) -> None:
-    # Last, so that a file there cannot take the place of a library that Offpath imports later.
+    # At the end of the path, so that a file there cannot shadow a library that Offpath imports later.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     importlib.invalidate_caches()

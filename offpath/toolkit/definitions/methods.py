@@ -19,7 +19,7 @@ class Method(NamedTuple):
 
 
 def marked_methods(values: Iterable[Any]) -> Iterator[Method]:
-    """It goes by `type`, since a module may hold lazy proxies that act on any attribute access."""
+    """Uses `type`, not isinstance, since a module may hold lazy proxies that act on any attribute access."""
     for value in values:
         if type(value) is MethodType:
             if mark := mark_of(value.__func__):

@@ -19,9 +19,8 @@ class ClientTool:
     """A tool that the client runs itself."""
 
     def __init__(self, name: str, description: str, schema: bytes) -> None:
-        from offpath.toolkit.arguments.schemas import (
-            Schema,  # jsonschema is slow to import, and many stacks never need it.
-        )
+        # Imported here, since jsonschema is slow to import and many stacks never need it.
+        from offpath.toolkit.arguments.schemas import Schema
 
         check_client_name(name)
         self.name = name
@@ -46,7 +45,7 @@ class SchemaTool(Tool):
         return self._schema.validate(arguments)
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Its defaults are the other side's to apply, so this only shows the arguments as they will be sent."""
+        """The remote tool applies its own defaults, so this only shows the arguments as they will be sent."""
         return self.validate(arguments)
 
 

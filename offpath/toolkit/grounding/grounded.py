@@ -18,7 +18,7 @@ class Grounded:
 
 
 def ungrounded(values: list[tuple[str, Any]], history: Iterable[Entry]) -> list[tuple[str, Any]]:
-    """Those of the values that this history does not hold. It is read no further than needed."""
+    """The values that do not appear in this history, which is read only as far as needed."""
     missing = [(pair, finder(plain_value(pair[1]))) for pair in values]
     for entry in history if missing else ():
         passage = Passage(" | ".join(_trusted_texts(entry)))

@@ -18,7 +18,7 @@ _CURRENCY_CODES = (
 )
 _END = r"(?![0-9]|[.,:/][0-9])"
 _DATE = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}-[0-9]{2}-[0-9]{4})(?![-0-9])"
-# Each repeat is bounded or is never given back, which keeps the search linear.
+# Each repeat is bounded or possessive, which keeps the search linear.
 _NUMBER = re.compile(
     rf"""(?=[0-9(])(?:
       [0-9]++ (?![-.,'/:( ][0-9(]|\))                                           # 4821
@@ -78,7 +78,7 @@ Found = tuple[int, int, list[str]]
 
 
 def find_numbers(text: str) -> Iterator[Found]:
-    """Where each starts and ends, and the amounts that it may mean. A phone number or a time means none."""
+    """Yields each number's start, its end and the amounts that it may mean: none for a phone number or a time."""
     for match in _NUMBER.finditer(text):
         start, end = match.span()
         digits = match[0]
@@ -130,7 +130,7 @@ def _read(text: str, start: int, end: int) -> Found:
 
 
 def _amounts(digits: str, currency: str | None) -> list[str]:
-    """4,821 is 4821 or 4.821. As money it is 4821, but for a price such as $3.499."""
+    """4,821 is 4821 or 4.821. As money it is 4821, except in a price such as $3.499."""
     amounts = []
     if grouped := _GROUPED.fullmatch(digits):
         amounts.append(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")

@@ -1,4 +1,4 @@
-"""Whether a text mentions a value. An identifier matches whatever its separators, and nothing matches in part."""
+"""Whether a text mentions a value. An identifier matches whatever its separators, and partial matches never count."""
 
 import re
 import unicodedata
@@ -11,13 +11,13 @@ from offpath.toolkit.grounding.text_numbers import CODE_CHAR, WORD_CHAR, find_nu
 
 MAX_IDENTIFIER_CHARS = 64  # A longer value must match as it is written.
 MIN_IDENTIFIER_DIGITS = 5  # For text that is all digits: "48 21" is not "4821".
-MIN_PHONE_DIGITS = 7  # From here on an integer may be an identifier, and a dot a separator.
+MIN_PHONE_DIGITS = 7  # With this many digits, an integer may be an identifier, and a dot may be a separator.
 MIN_REGROUPED_DIGITS = 9  # Below this the places of separators matter: 2027-1-14 is not 2027-11-4.
 
 _UNUSUAL = re.compile(r"[^\D0-9]|[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 # These come before NFKC, which would change what the text says.
 _RESPELLINGS = [
-    (re.compile("[№º™]"), " "),  # It would join "No" to the number.
+    (re.compile("[№º™]"), " "),  # NFKC would join "No" to the number.
     (re.compile(r"(?<=\d)，(?=\d)(?!\d{3}(?!\d))"), ", "),  # This comma is never a decimal mark.
     (re.compile(r"(?<=\d)(?=[²³¹⁰⁴-⁹¼-¾⅐-⅞])"), "_"),  # 10² is not 102, nor 10.
     (re.compile(r"(?<=\d)ー(?=\d)"), "-"),  # What a Japanese keyboard gives for a hyphen.

@@ -1,4 +1,4 @@
-"""A tool's result as JSON. Pydantic writes it, and is helped with what it does not know or cannot encode."""
+"""A tool's result as JSON. Pydantic writes it, with fallbacks for the values that it cannot encode."""
 
 import base64
 import copy
@@ -31,8 +31,8 @@ def result_json(value: Any, max_bytes: int) -> bytes:
     return text
 
 
-def _shows_iterator(value: Any) -> bool:
-    """Whether the result, or one of its own fields, is an iterator."""
+def _has_iterator(value: Any) -> bool:
+    """Whether the result, or one of its top-level fields, is an iterator."""
     if type(value) is not dict:
         return type(value) not in _PLAIN and isinstance(value, Iterator)
     if len(value) <= MAX_FIELDS_CHECKED:
@@ -43,13 +43,13 @@ def _shows_iterator(value: Any) -> bool:
 
 
 class _Encoder:
-    room: int  # The bytes left. Each value is charged the least that it can take, so a huge one stops early.
+    room: int  # The bytes left. Each value is charged its smallest possible size, so a huge one stops early.
     second_try = False
     fault: Exception | None = None
 
     def encode(self, value: Any, max_bytes: int) -> bytes:
         self.room = max_bytes
-        if not _shows_iterator(value):  # Pydantic would read it without a limit, and leave nothing for a second try.
+        if not _has_iterator(value):  # Pydantic would read it without a limit, and leave nothing for a second try.
             try:
                 return to_json(value, inf_nan_mode="null", fallback=self._convert)
             except ValueError:
@@ -123,7 +123,7 @@ class _Encoder:
         for field in dataclasses.fields(value):
             item = self._repair(getattr(value, field.name), depth, in_model)
             if field.name in getattr(repaired, "__dict__", ()):
-                vars(repaired)[field.name] = item  # An ORM would take setattr for a change to its row.
+                vars(repaired)[field.name] = item  # An ORM would treat setattr as a change to its row.
             else:
                 object.__setattr__(repaired, field.name, item)
         return repaired

@@ -38,7 +38,7 @@ def internal_failure(message: str) -> Outcome:
 
 
 def unanswered(message: str) -> Outcome:
-    """The request left, and no answer came back."""
+    """The request was sent, and no answer came back."""
     model_view = "The tool gave no answer, so whether it did its work is unknown."
     return failure("tool_unanswered", message, model_view)._replace(status="crashed")
 

@@ -1,4 +1,4 @@
-"""The natural JSON form of arrays, tables, rows and ids. Each is known by its protocol, so no package is imported."""
+"""The natural JSON form of arrays, tables, rows and ids. Each is found by duck typing, so no package is imported."""
 
 import math
 import re
@@ -11,10 +11,10 @@ from pathlib import PurePath
 from typing import Any
 
 MAX_ID_CHARS = 2000
-# Those of NumPy and pandas; of Polars; of Arrow; and of BSON's decimal.
+# The conversion methods of NumPy, pandas, Polars, Arrow and BSON's decimal.
 _CONVERTERS = ("tolist", "to_dicts", "to_list", "to_pylist", "as_py", "to_decimal")
-# Those of Django, Peewee and Tortoise; and of SQLAlchemy.
-_ORM_MARKS = ("_meta", "__mapper__")
+# Django, Peewee and Tortoise models have `_meta`, and SQLAlchemy's have `__mapper__`.
+_ORM_ATTRIBUTES = ("_meta", "__mapper__")
 _URL_PASSWORD = re.compile(r"://[^/:\s]*:[^/\s]*@")
 
 
@@ -51,7 +51,7 @@ def plain_form(value: Any, max_items: int) -> Any:
         if hasattr(kind, method):
             _check_size(value, max_items)
             return _array(value) if _has(kind, "dtype", "flat") else getattr(value, method)()
-    if hasattr(kind, "casefold"):  # Text that is no str, such as a lazy translation.
+    if hasattr(kind, "casefold"):  # Text that is not a str, such as a lazy translation.
         return str(value)
     if isinstance(value, Sequence) and (hasattr(kind, "_fields") or hasattr(kind, "keys")):  # A database's row.
         return Pairs(zip(value._fields if hasattr(value, "_fields") else kind.keys(value), value, strict=True))
@@ -62,7 +62,7 @@ def plain_form(value: Any, max_items: int) -> Any:
     if _has(kind, "lower_inc", "isempty"):  # A PostgreSQL range, in the form that SQLAlchemy's has.
         bounds = ("[" if value.lower_inc else "(") + ("]" if value.upper_inc else ")")
         return {"lower": value.lower, "upper": value.upper, "bounds": bounds, "empty": value.isempty}
-    if any(hasattr(kind, mark) for mark in _ORM_MARKS):
+    if any(hasattr(kind, mark) for mark in _ORM_ATTRIBUTES):
         raise ValueError(f"it holds an ORM object ({kind.__name__}): select the columns to send, or return a dict")
     if (text := _id_text(value)) is not None:
         return text
@@ -119,7 +119,7 @@ def _time(scalar: Any) -> Any:
 
 
 def _is_row_numbers(index: Any) -> bool:
-    """Only 0, 1, 2 and so on say nothing. Other integers may be years or ids, as after value_counts()."""
+    """Only the index 0, 1, 2… can be dropped. Other integers may be years or ids, as after value_counts()."""
     if list(index.names) != [None]:
         return False
     return not len(index) or (index.dtype.kind in "iu" and not index.hasnans and list(index) == list(range(len(index))))
@@ -150,7 +150,7 @@ def _column(column: Any) -> Any:
 
 
 def _id_text(value: Any) -> str | None:
-    """The object's own text, if that is all there is to it. A record's text is only a label, and a repr may leak."""
+    """str(value), if that is its whole value. A record's str is only a label, and a repr may leak secrets."""
     kind: Any = type(value)
     if kind.__str__ is object.__str__ or isinstance(value, BaseException):
         return None
@@ -163,7 +163,7 @@ def _id_text(value: Any) -> str | None:
 
 
 def _is_one_value(value: Any) -> bool:
-    """A client or a credential may also hold just one attribute, but it is not compared and hashed by it."""
+    """Whether it wraps one value. A client or a credential may too, but is not compared and hashed by value."""
     kind: Any = type(value)
     if kind.__eq__ is object.__eq__ or kind.__hash__ is None:
         return False

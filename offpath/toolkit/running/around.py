@@ -10,7 +10,7 @@ from offpath.toolkit.definitions.callables import first_to_run, layers_of
 from offpath.toolkit.toolbox import CallRequest
 
 Wait = Callable[[Awaitable[Any]], Any]
-# Runs a hook's `__enter__` or `__exit__`, or their async forms, on the side where the tool does not run.
+# Runs a hook's enter or exit method in a thread if the tool is on the loop, or on the loop if the tool is in a thread.
 RunAcross = Callable[[contextvars.Context, Callable[[], Any]], Any]
 
 
@@ -45,7 +45,7 @@ def _awaited(enter: Callable[[], Any], leave: Callable[..., Any], wait: Wait) ->
 
 
 def _across(enter: Callable[[], Any], leave: Callable[..., Any], across: RunAcross) -> AbstractContextManager[None]:
-    context = contextvars.copy_context()  # One for both halves, so that the hook can reset what it has set.
+    context = contextvars.copy_context()  # Shared by enter and exit, so that the hook can reset what it has set.
 
     def enter_and_share() -> None:
         across(context, enter)

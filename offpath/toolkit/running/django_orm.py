@@ -1,4 +1,4 @@
-"""Django's set-up, and its connections treated as in a request. Where Django is not in use, nothing here acts."""
+"""Sets up Django, and manages its connections as in a request. Does nothing if Django is not in use."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ def set_up() -> None:
 
 
 def in_use() -> bool:
-    """A tools file may also have set it up itself."""
+    """Whether Django is set up, by `set_up` or by a tools file."""
     return "django.apps" in sys.modules and bool(sys.modules["django.apps"].apps.ready)
 
 
@@ -59,7 +59,7 @@ def as_in_a_request() -> Iterator[None]:
 
 
 def close_connections() -> None:
-    """Those of the calling thread."""
+    """Closes the calling thread's database connections."""
     if in_use():
         from django import db
 
@@ -69,7 +69,7 @@ def close_connections() -> None:
 
 @asynccontextmanager
 async def queries_in(thread: Executor) -> AsyncIterator[None]:
-    """Has the async ORM use `thread`, where all calls would otherwise share one thread and its connection."""
+    """Makes the async ORM use `thread`. Otherwise all calls would share one thread and its connection."""
     if not in_use():
         yield
         return
@@ -85,7 +85,7 @@ async def queries_in(thread: Executor) -> AsyncIterator[None]:
 
 @contextmanager
 def blocking_allowed() -> Iterator[None]:
-    """For plain code on an event loop that has nothing else to do."""
+    """Allows blocking ORM calls on an event loop that has nothing else to do."""
     if not in_use() or _ALLOW_BLOCKING in os.environ:
         yield
         return

@@ -101,10 +101,10 @@ class Runner:
                     if inspect.isawaitable(value):  # A plain `def` may wrap a coroutine function.
                         value = wait(value)
                     return Ending(returned(value, self._max_result_bytes))
-                except (Defer, Ended) as error:  # A deferral or a sent task is no failure, so a hook commits.
+                except (Defer, Ended) as error:  # Not a failure to the hooks, so one with a transaction commits.
                     return Ending(raised(tool.name, error))
                 except BaseException as error:
-                    failures.append(error)  # It stands even if a hook swallows it.
+                    failures.append(error)  # The attempt fails even if a hook swallows it.
                     raise
         except BaseException as error:
             failures.append(error)
@@ -154,7 +154,7 @@ def _wait_on_loop(awaitable: Awaitable[Any]) -> Any:
 
 
 def _in_own_thread(thread: OwnThread, context: contextvars.Context, function: Callable[[], Any]) -> Any:
-    """It is waited for through a cancellation, or a hook could be entered and never left."""
+    """Keeps waiting even if cancelled. Otherwise a hook could be entered and never exited."""
     running = asyncio.wrap_future(thread.submit(context.run, function))
     while not running.done():
         with suppress(asyncio.CancelledError):
@@ -163,7 +163,7 @@ def _in_own_thread(thread: OwnThread, context: contextvars.Context, function: Ca
 
 
 async def _caught(start: Callable[[], Awaitable[Any]], threads: Threads) -> tuple[Any, BaseException | None]:
-    """SystemExit would leave the event loop."""
+    """Returns any exception as a value, since a SystemExit would stop the event loop."""
     try:
         async with OwnThread(threads):
             return await start(), None

@@ -56,18 +56,18 @@ class Threads:
         return future
 
     def _serve(self) -> None:
-        patience = KEEP_CONNECTIONS_SECONDS
+        timeout = KEEP_CONNECTIONS_SECONDS
         while True:
             try:
-                self._jobs.get(timeout=patience)()
-                patience = KEEP_CONNECTIONS_SECONDS
+                self._jobs.get(timeout=timeout)()
+                timeout = KEEP_CONNECTIONS_SECONDS
             except queue.Empty:
                 django_orm.close_connections()
                 with self._lock:
-                    if patience == IDLE_SECONDS and self._threads > self._unfinished:
+                    if timeout == IDLE_SECONDS and self._threads > self._unfinished:
                         self._threads -= 1
                         return
-                patience = IDLE_SECONDS
+                timeout = IDLE_SECONDS
 
 
 class OwnThread(Executor):
