@@ -1,11 +1,11 @@
 """Errors that the operator or the caller must fix."""
 
-# `offpath up` names a file here for each child's SetupError, so that a fault they share is shown once.
+# `offpath up` sets this to a file for each child to write its SetupError to, so that a shared fault is shown once.
 FAULT_FILE_VARIABLE = "_OFFPATH_FAULT_FILE"
 
 
 class SetupError(Exception):
-    """Start-up cannot go on. The message says what is wrong and what to do, and is shown without a traceback."""
+    """Start-up cannot continue. The message says what is wrong and what to do, and is shown without a traceback."""
 
 
 class InvalidRequest(Exception):

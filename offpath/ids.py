@@ -20,7 +20,7 @@ def digest(data: bytes) -> str:
 
 
 def fingerprint(value: object) -> str:
-    """The same for equal values, whatever the order of their keys."""
+    """A digest that is the same for equal values, whatever the order of their keys."""
     try:
         return digest(_canonical(value).encode())
     except (TypeError, ValueError):  # Keys that are not text, in a tool's validated arguments.

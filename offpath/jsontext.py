@@ -1,4 +1,4 @@
-"""JSON as the whole project reads and writes it: integers of any size stay exact, and NaN is not a number."""
+"""JSON as the whole project reads and writes it: integers of any size stay exact, and NaN is not allowed."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from pydantic_core import from_json, to_json
 
 MAX_DEPTH = 64
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
+_NOT_STRUCTURAL = bytes(set(range(256)) - set(b'"[]{},'))
 
 
 def dumps(value: object) -> bytes:
@@ -33,10 +33,10 @@ def with_member(object_json: str, name: str, value_json: str) -> str:
 
 
 def too_deep(text: bytes) -> bool:
-    """For valid JSON. Working on the text is many times quicker than walking the value."""
+    """Whether valid JSON nests past MAX_DEPTH. Scanning the text is many times quicker than walking the value."""
     if len(text) <= 2 * MAX_DEPTH:
         return False
-    # Unlike counting, removing stops at a limit and skips quickly over other bytes.
+    # Counts brackets with replace(), which, unlike count(), stops at a limit and skips quickly over other bytes.
     rest = text.replace(b"[", b"", MAX_DEPTH + 1).replace(b"{", b"", MAX_DEPTH + 1)
     if len(text) - len(rest) <= MAX_DEPTH:
         return False
@@ -56,5 +56,5 @@ def count_values(text: bytes) -> int:
 
 def _outline(text: bytes) -> bytes:
     """The commas and brackets outside strings, with braces as brackets."""
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_MARKS)
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_STRUCTURAL)
     return b"".join(marks.replace(b'""', b"").split(b'"')[::2])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from offpath import jsontext
 
-# Long enough for any wait. A call that has ended takes no result anyway.
+# Long enough for any wait. A long life is safe, since a call that has ended accepts no result.
 _CALLBACK_LIFETIME = 400 * 86400
 
 

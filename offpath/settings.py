@@ -131,7 +131,7 @@ class Settings(BaseSettings):
 
     @property
     def waits_out_outages(self) -> bool:
-        """A count of retries that is set alone takes the place of the time."""
+        """False if only OFFPATH_MODEL_RETRIES is set: that count then replaces OFFPATH_MODEL_RETRY_TIME."""
         return self.model_retries is None or "model_retry_time" in self.model_fields_set
 
     @cached_property

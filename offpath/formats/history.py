@@ -53,7 +53,7 @@ class ModelEntry(TypedDict):
 
 
 class Result(TypedDict, total=False):
-    """One of the two."""
+    """Has either `output` or `error`."""
 
     output: Any
     error: dict[str, str]  # {code, message}

@@ -1,7 +1,7 @@
-"""How a turn reads as responses of OpenAI's Responses API.
+"""How a turn is split into responses for OpenAI's Responses API.
 
 A response ends when the model asks the client to run a tool, and the client's outputs begin the next. So a response
-is known by its turn, and by the step whose calls it answers, which is 0 for the first.
+is identified by its turn, and by the step whose calls it answers, which is 0 for the first.
 """
 
 import re
@@ -24,7 +24,7 @@ def locate(response_id: str) -> tuple[str, int] | None:
 
 
 def client_calls(turn: Turn) -> dict[int, list[dict[str, Any]]]:
-    """By step, in order."""
+    """The turn's calls of client tools, grouped by step, in order."""
     steps: dict[int, list[dict[str, Any]]] = {}
     for call in turn["calls"]:
         if call["client"]:

@@ -1,11 +1,11 @@
-"""Spans of time, and rates such as `100/m`, in a setting or a tool's option."""
+"""Durations, and rates such as `100/m`, in a setting or a tool's option."""
 
 import re
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-# A thousand years, which is long enough to mean "never". Far past that, the store's times would lose their digits.
+# A thousand years, which is long enough to mean "never". Far past that, the store's times would lose precision.
 Seconds = Annotated[float, Field(gt=0, le=1000 * 365 * 86_400, allow_inf_nan=False)]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -29,7 +29,7 @@ class Usage(NamedTuple):
 
 
 class Reply(NamedTuple):
-    entry: ModelEntry  # Holds text, calls or both; never neither.
+    entry: ModelEntry  # Holds text, calls or both.
     usage: Usage
     cut_off: str | None = None  # Why the text stops short, if it does. Such a reply holds no calls.
 
@@ -43,7 +43,7 @@ class ModelError(Exception):
     retryable: bool = False
     retry_after: float | None = None
     input_at_fault: bool = False  # The same messages would be refused again.
-    outage: bool = False  # Waiting may cure it. Any other retryable fault gets only a few attempts.
+    outage: bool = False  # It may clear with time. Any other retryable fault gets only a few attempts.
     usage: Usage = Usage()  # noqa: RUF009
 
 

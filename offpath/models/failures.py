@@ -11,9 +11,11 @@ _TOO_LONG = re.compile(
     r"|(prompt|input) is too long|payload size exceeds|maximum model length",
     re.IGNORECASE,
 )
-_NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)  # By itself, it is over a limit on tokens a minute.
+_NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)  # One request alone exceeds the tokens per minute.
 
-_SPENT = re.compile(r"credits? (are|is) depleted|spending cap|insufficient (balance|credit)|limit: 0\b", re.IGNORECASE)
+_QUOTA_SPENT = re.compile(
+    r"credits? (are|is) depleted|spending cap|insufficient (balance|credit)|limit: 0\b", re.IGNORECASE
+)
 
 
 class Refusal(NamedTuple):
@@ -37,7 +39,7 @@ class Refusal(NamedTuple):
             return ModelError(
                 "model_not_found", f"The model was not found. Check OFFPATH_MODEL and OFFPATH_MODEL_BASE_URL. {said}"
             )
-        if status == 402 or self.quota_spent or (status == 429 and _SPENT.search(self.message)):
+        if status == 402 or self.quota_spent or (status == 429 and _QUOTA_SPENT.search(self.message)):
             return ModelError("model_quota", f"The quota at the model's provider is spent. {said}")
         if status == 429 and not _NEVER_FITS.search(quoted):
             message = f"The model is rate limited. {said}"
@@ -54,7 +56,7 @@ def unavailable(cause: str, retry_after: float | None = None) -> ModelError:
 
 
 def unusable(cause: str, *, retryable: bool = True) -> ModelError:
-    """Something answered, but not as a model does. It may be chance; if it goes on, waiting will not cure it."""
+    """Something answered, but not as a model does. It may be a one-off, but if it repeats, waiting won't help."""
     return ModelError("model_unavailable", f"The model cannot be used. {cause}", retryable)
 
 

@@ -1,4 +1,4 @@
-"""Where Gemini's requests go and what they carry, learnt from google-genai through its public names alone."""
+"""The URLs and headers for Gemini's requests, found by recording what google-genai sends through its public API."""
 
 import asyncio
 import os
@@ -31,7 +31,7 @@ class Endpoint(NamedTuple):
 
 
 class _Recorder:
-    """A transport for httpx or httpx2, whichever the SDK uses. It notes each request, and sends nothing."""
+    """A transport for httpx or httpx2, whichever the SDK uses. It records each request, and sends nothing."""
 
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
@@ -47,9 +47,9 @@ class _Recorder:
 
 
 def tls_context() -> ssl.SSLContext:
-    """As the SDK's. On Vertex AI it holds the machine's client certificate, if any: tokens may be bound to that."""
+    """The same as the SDK's. On Vertex AI it has the machine's client certificate, if any, as tokens may need it."""
     if vertex_is_chosen() and hasattr(mtls, "get_default_ssl_context"):
-        with suppress(GoogleAuthError):  # The SDK logs it, and goes on without.
+        with suppress(GoogleAuthError):  # The SDK logs it, and continues without one.
             if with_certificate := mtls.get_default_ssl_context():
                 return with_certificate
     authorities = os.environ.get("SSL_CERT_FILE", certifi.where())  # Some builds of Python have none of their own.
@@ -57,13 +57,13 @@ def tls_context() -> ssl.SSLContext:
 
 
 def find_endpoints(settings: Settings, tls: ssl.SSLContext) -> tuple[Endpoint, Endpoint]:
-    """Those of a whole reply and of a streamed one. Raises ValueError or GoogleAuthError."""
+    """The endpoints for a whole reply and for a streamed one. Raises ValueError or GoogleAuthError."""
     recorder, model = _Recorder(), settings.model.removeprefix("gemini:")
     options = types.HttpOptions(
         base_url=settings.model_base_url,
         timeout=round(settings.model_timeout * 1000),
-        client_args={"transport": recorder},  # Given `verify`, it would not choose a client certificate's address.
-        async_client_args={"verify": tls, "ssl": tls},  # Or it reads the certificates again, for clients never used.
+        client_args={"transport": recorder},  # With `verify` here, the SDK would not pick its mutual TLS URL.
+        async_client_args={"verify": tls, "ssl": tls},  # Saves reloading the certificates for unused clients.
     )
     config = types.GenerateContentConfig(automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True))
     with genai.Client(vertexai=vertex_is_chosen(), http_options=options, **_vertex_account(settings)) as client:

@@ -48,7 +48,7 @@ class GeminiReplyBuilder(ReplyBuilder):
         return self._calls
 
     def native(self) -> object:
-        """Every part as it came, but that a stream's runs of bare text are joined."""
+        """Every part as it came, except that consecutive text-only parts are joined."""
         parts: list[dict[str, Any]] = []
         for bare, run in groupby(self._parts, key=lambda part: part.keys() == {"text"}):
             if not bare:

@@ -10,8 +10,8 @@ from offpath.models.wire import EMPTY_TEXT, CallKey, Declarations, Piece, PieceC
 
 # Google's documented signature for a call that this model did not write.
 FOREIGN_SIGNATURE = "skip_thought_signature_validator"
-# A call must follow a user's content.
-_GO_ON = dumps({"role": "user", "parts": [{"text": "(continue)"}]})
+# Gemini requires a user message before a call, so this one is inserted where there is none.
+_CONTINUE = dumps({"role": "user", "parts": [{"text": "(continue)"}]})
 
 
 class GeminiRequests:
@@ -41,7 +41,7 @@ class GeminiRequests:
             json, from_model, calls = cached(message, entry, aliases)
             if calls:
                 if not may_call:
-                    contents.append(_GO_ON)
+                    contents.append(_CONTINUE)
                 contents += json, cached(_results, next(entries), calls).json
             else:
                 contents.append(json)

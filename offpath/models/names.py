@@ -18,7 +18,7 @@ def wire_name(name: str) -> str:
 
 
 def wire_names(names: Collection[str]) -> dict[str, str]:
-    """A different one for each name. A name that providers take is kept, and any other gains a hash if it collides."""
+    """A unique wire name for each name. A valid name is kept, and a changed one gains a hash if it collides."""
     found = {name: wire_name(name) for name in names}
     uses = Counter(found.values())
     for name in sorted(name for name, plain in found.items() if plain != name and uses[plain] > 1):

@@ -62,7 +62,7 @@ class OpenAIReplyBuilder(ReplyBuilder):
         return [call.requested() for call in self._calls]
 
     def native(self) -> object:
-        """Thinking models want their reasoning back with their calls, and Gemini's endpoint its signatures."""
+        """Thinking models need their reasoning sent back with their calls. Gemini's endpoint needs its signatures."""
         reasoning = "".join(self._reasoning)
         message = {"reasoning_content": reasoning} if reasoning else {}
         return self._calls and {"message": message, "calls": [call.extras for call in self._calls]}

@@ -10,7 +10,7 @@ from offpath.models.names import Aliases, aliases_of, name_in_history
 from offpath.models.wire import EMPTY_TEXT, CallKey, Declarations, Piece, PieceCache, arguments_object
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
-# A server's own id goes back to it, unless it could be taken for one made here.
+# A server's own call id is sent back to it, unless it looks like one that `_assistant` generates.
 _USABLE_ID = re.compile(r"(?!c\d{8}$).{1,64}")
 
 
@@ -99,7 +99,7 @@ def _user_part(part: dict[str, Any]) -> dict[str, Any]:
         return {"type": "input_audio", "input_audio": {"data": data, "format": _AUDIO_FORMATS[mime_type]}}
     if mime_type == "application/pdf":
         return {"type": "file", "file": {"filename": "attachment.pdf", "file_data": f"data:{mime_type};base64,{data}"}}
-    # Refusing would end for good a conversation that began with a provider that reads it.
+    # An error here would permanently break a conversation that began with a provider that can read this type.
     return {"type": "text", "text": f"(An attachment of type {mime_type}, which cannot be shown to you.)"}
 
 

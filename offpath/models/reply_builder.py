@@ -1,4 +1,4 @@
-"""A reply as it arrives, and the one place that decides what it amounts to."""
+"""Collects a model's reply as it arrives, and decides whether it is an answer, calls or an error."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,8 +7,8 @@ from offpath.formats.history import ModelEntry, RequestedCall
 from offpath.models.base import ModelError, Reply, Usage
 from offpath.models.failures import MAX_QUOTED_CHARS, unusable
 
-# Finish reasons are Gemini's, in lower case. They are an open set: one that is not listed cuts the text off.
-_WHOLE = {"stop", "unexpected_tool_call"}  # The second holds the undeclared call, which the caller rejects.
+# Finish reasons are Gemini's, in lower case. New ones may appear: any not listed means that the text was cut off.
+_WHOLE = {"stop", "unexpected_tool_call"}  # The second comes with an undeclared call, which the caller rejects.
 _MALFORMED = {"malformed_function_call", "malformed_response"}
 _BLOCKED = {
     "blocklist",

@@ -18,7 +18,7 @@ from offpath.net.retry_after import parse_retry_after
 from offpath.net.sse import EventParser, ServerEvent
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
-_UNREADABLE = "Its reply is not in the provider's format. Check OFFPATH_MODEL_BASE_URL if this goes on."
+_UNREADABLE = "Its reply is not in the provider's format. Check OFFPATH_MODEL_BASE_URL if this continues."
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -45,7 +45,7 @@ def request_options(url: str, as_error: Callable[[int, object, float | None], Mo
     return {
         # Looked up once: aiohttp's `trust_env` would do it in a thread, for every request.
         "proxy": None if direct else getproxies().get(address.scheme),
-        "allow_redirects": False,  # One would carry the key to another host.
+        "allow_redirects": False,  # A redirect would send the key to another host.
         "raise_for_status": raise_unless_ok,
     }
 
@@ -57,7 +57,7 @@ def _retry_after(header: str) -> float | None:
 
 @contextmanager
 def attempt(builder: ReplyBuilder, timeout: float) -> Iterator[None]:
-    """Gives every failure of one step as a ModelError that carries the tokens spent."""
+    """Turns every failure of one step into a ModelError that carries the tokens spent."""
     try:
         try:
             yield

@@ -16,7 +16,7 @@ GENERATION_BYTES = 8 * 1024 * 1024
 
 
 class CallKey(NamedTuple):
-    """What a result must repeat of its call."""
+    """The fields of a call that its result must repeat."""
 
     name: str
     id: str | None
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 
 class PieceCache:
-    """Keeps the pieces in recent use. Two generations bound its size with no bookkeeping on a hit."""
+    """Caches recently used pieces. Two generations bound its size with no bookkeeping on a hit."""
 
     def __init__(self) -> None:
         self._young: dict[Hashable, Piece] = {}
@@ -39,7 +39,7 @@ class PieceCache:
         self._young_bytes = 0
 
     def get(self, make: Callable[..., Piece], *arguments: Hashable) -> Piece:
-        """`make(*arguments)`, remembered by the arguments alone."""
+        """Returns `make(*arguments)`, cached by the arguments alone."""
         piece = self._young.get(arguments)
         if piece is None:
             piece = self._old.get(arguments) or make(*arguments)
@@ -57,7 +57,7 @@ class PieceCache:
 
 
 class Declarations:
-    """Tools as a JSON array, remembered one by one and as whole sets."""
+    """Tools as a JSON array, cached one by one and as whole sets."""
 
     def __init__(self, wire_form: Callable[[Declaration], object]) -> None:
         self._wire_form = wire_form
@@ -72,7 +72,7 @@ class Declarations:
         return b"[%b]" % b",".join([self._one(tool, aliases.get(tool.name)) for tool in tools])
 
     def _one(self, tool: Declaration, alias: str | None) -> bytes:
-        if alias:  # It depends on the other tools, so it is not remembered.
+        if alias:  # It depends on the other tools, so it is not cached.
             return dumps(self._wire_form(replace(tool, name=alias)))
         if tool not in self._each:
             self._each[tool] = dumps(self._wire_form(tool))

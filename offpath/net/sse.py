@@ -1,4 +1,4 @@
-"""Reading server-sent events. Models and Offpath's own API put each event's JSON on one `data` line, its last."""
+"""Reading server-sent events. Models and Offpath's API end each event with one `data` line that holds all its JSON."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class EventParser:
         events = []
         for line in lines:
             if line.startswith(b"data:"):
-                if (data := line[5:].strip()) not in (b"", b"[DONE]"):  # OpenAI ends a stream with the second.
+                if (data := line[5:].strip()) not in (b"", b"[DONE]"):  # OpenAI ends a stream with [DONE].
                     events.append(ServerEvent(data, self._id, self._name))
                 self._name = b""
             elif line.startswith(b"id:"):

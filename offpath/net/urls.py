@@ -1,4 +1,4 @@
-"""URLs that someone else has written."""
+"""Requesting a user's URL exactly as it was written."""
 
 import string
 from functools import lru_cache

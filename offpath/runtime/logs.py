@@ -13,7 +13,7 @@ from typing import Any
 
 from offpath.settings import Settings
 
-# The ids of the work in hand, added to every line that it logs, a tool's own lines included.
+# The ids of the current work, added to every line that it logs, a tool's own lines included.
 log_ids: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
 
 
@@ -41,7 +41,7 @@ def set_up_logging(settings: Settings) -> None:
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=max(logging.INFO, _level(settings)), force=True)
     logging.getLogger("offpath").setLevel(_level(settings))
-    # Below a warning these print URLs, payloads, or a line per request.
+    # Below the warning level, these libraries log URLs, payloads, or a line per request.
     http_clients = ("aiohttp", "httpx", "httpcore", "httpx2", "httpcore2")
     for library in ("uvicorn", "celery", "kombu", "google_genai", "openai", "mcp", *http_clients):
         logging.getLogger(library).setLevel(logging.WARNING)

@@ -1,4 +1,4 @@
-"""Readying a process to serve."""
+"""Tunes a process's file limit and garbage collector for serving."""
 
 import gc
 import resource

@@ -1,4 +1,4 @@
-"""OpenTelemetry, switched on by its own variables. Spans hold names, ids and codes, never what anyone wrote."""
+"""OpenTelemetry, switched on by its own variables. Spans hold names, ids and codes, never users' text."""
 
 import os
 from collections.abc import Iterator, Mapping

@@ -31,12 +31,12 @@ class Child:
     env: dict[str, str]
     janitor: Janitor
     take_fault: Callable[[], str]
-    """What the process said was wrong, once it has exited with status 1."""
+    """Returns the error that the process reported, after it exits with status 1."""
     grace: float | None
     rank: int = 0
     niceness: int = 0
     keep_fds: tuple[int, ...] = ()
-    proven: bool = False
+    was_ready: bool = False
     """Whether the stack has been ready. Until then, any exit is a failure to start."""
 
     _process: asyncio.subprocess.Process | None = None
@@ -53,7 +53,7 @@ class Child:
                 continue
             fault = self.take_fault() if status == 1 else ""
             ending = f"{self.name} " + (f"got signal {-status}" if status < 0 else f"exited with status {status}")
-            if first and (fault or not self.proven):
+            if first and (fault or not self.was_ready):
                 raise SetupError(fault or f"{ending} while starting.")
             if time.monotonic() - began > STEADY_SECONDS:
                 delay = FIRST_DELAY
@@ -110,5 +110,5 @@ class Child:
         return await process.wait()
 
     def _before_exec(self) -> None:
-        self.janitor.enlist(self.rank)
+        self.janitor.register(self.rank)
         os.nice(self.niceness)

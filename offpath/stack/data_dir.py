@@ -30,7 +30,7 @@ def claim(data_dir: Path) -> Iterator[int]:
     left_over = f"A Redis server from an earlier run still uses {data_dir}. Stop it first."
     with _lock(run / "parent.lock", 0, in_use), _lock(run / "children.lock", CLEAN_UP_SECONDS, left_over) as lock:
         ignore = data_dir / ".gitignore"
-        if not ignore.exists() and set(os.listdir(data_dir)) <= {run.name, DEMO_FOLDER}:  # The folder is ours alone.
+        if not ignore.exists() and set(os.listdir(data_dir)) <= {run.name, DEMO_FOLDER}:  # It holds only our files.
             ignore.write_text("*\n")
         yield lock
 
@@ -48,8 +48,8 @@ def webhook_secret(data_dir: Path) -> str:
 
 
 @contextmanager
-def _lock(path: Path, patience: float, refusal: str) -> Iterator[int]:
-    deadline = time.monotonic() + patience
+def _lock(path: Path, timeout: float, refusal: str) -> Iterator[int]:
+    deadline = time.monotonic() + timeout
     with path.open("w") as file:
         while True:
             try:

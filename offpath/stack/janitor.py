@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-PATIENCE = 2.0
+GRACE_SECONDS = 2.0
 
 
 class Janitor:
@@ -24,8 +24,8 @@ class Janitor:
         )
         os.close(read_end)
 
-    def enlist(self, rank: int) -> None:
-        """Called in a new child before exec, so that none ever runs unlisted. Lower ranks are ended first."""
+    def register(self, rank: int) -> None:
+        """Called in a new child before exec, so that no child ever runs unregistered. Lower ranks are ended first."""
         self._tell(f"{os.getpid()} {rank}\n")
 
     def forget(self, group: int) -> None:
@@ -36,7 +36,7 @@ class Janitor:
         self._process.wait()
 
     def _tell(self, line: str) -> None:
-        # A child has SIGPIPE's default action back by now, and must start even if the janitor was killed.
+        # In a new child, SIGPIPE is fatal again. Ignore it, so that the child starts even if the janitor was killed.
         before = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
         with suppress(BrokenPipeError):
             os.write(self._pipe, line.encode())
@@ -47,13 +47,13 @@ def signal_group(group: int, number: int) -> bool:
     """Signal a process group, and say whether it still exists."""
     try:
         os.killpg(group, number)
-    except (ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
+    except (ProcessLookupError, PermissionError):  # macOS raises PermissionError for a group of zombies.
         return False
     return True
 
 
 def _end(groups: list[int]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + GRACE_SECONDS
     groups = [group for group in groups if signal_group(group, signal.SIGTERM)]
     while groups and time.monotonic() < deadline:
         time.sleep(0.02)

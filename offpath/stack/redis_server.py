@@ -13,7 +13,7 @@ from pathlib import Path
 from offpath.errors import SetupError
 
 # After a crash in mid-write, Redis (7.0 to 8.8) and earlier Valkeys leave half a transaction in the log, and apply it
-# at the start after next.
+# at the second restart.
 OLDEST_SOUND_VALKEY = (9, 1, 2)
 # macOS allows a socket's path 104 bytes, and these characters mean the same in every client's URL.
 _PLAIN_SOCKET_PATH = re.compile(r"[A-Za-z0-9_./-]{1,100}")
@@ -81,7 +81,7 @@ def _find_server(search_path: str | None) -> str:
 
 
 def _valkey_version(program: str) -> tuple[int, ...]:
-    """Empty for any other server."""
+    """Empty if the program is not Valkey."""
     banner = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     match = re.match(r"Valkey server v=(\d+)\.(\d+)\.(\d+)", banner)
     return tuple(map(int, match.groups())) if match else ()

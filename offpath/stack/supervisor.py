@@ -87,7 +87,7 @@ class Stack:
                 start(self._restart_on_edits([role for role in roles if role.name != "Flower"]))
             await _until_ok(self.url + "/readyz", "the API and a worker")
             for child in self._children:
-                child.proven = True
+                child.was_ready = True
             await when_ready()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -130,11 +130,11 @@ class Stack:
         log = self.settings.data_dir.resolve() / "redis" / "server.log"
         log.touch()
 
-        def last_words() -> str:
+        def read_fault() -> str:
             return " ".join(["Redis stopped.", *log.read_text(errors="replace").splitlines()[-1:], f"See {log}."])
 
         argv += ["--logfile", str(log)]
-        return Child("Redis", argv, dict(os.environ), janitor, last_words, EXIT_SECONDS, rank=1, keep_fds=(lock,)), url
+        return Child("Redis", argv, dict(os.environ), janitor, read_fault, EXIT_SECONDS, rank=1, keep_fds=(lock,)), url
 
     def _roles(self, janitor: Janitor, redis_url: str) -> list[Child]:
         settings = self.settings
@@ -176,7 +176,7 @@ def _take(file: Path) -> str:
 async def _until_ok(url: str, what: str) -> None:
     parts = urlsplit(url)
     request = f"GET {parts.path} HTTP/1.1\r\nHost: {parts.netloc}\r\nConnection: close\r\n\r\n"
-    # A full Redis is not ready for work, but only a running API can delete from it.
+    # A full Redis also counts as started: it takes no work, but only a running API can delete from it.
     await _until_answer(url, request.encode(), rb'^HTTP/1.1 200|"code":"store_full"', what)
 
 

@@ -24,7 +24,7 @@ class Takeover(TypedDict, total=False):
     """Empty if there is nothing to take over."""
 
     turn: str
-    since: int  # It is too soon to say. Ask again with this.
+    since: int  # Set if the store cannot tell yet. Ask again with this value.
 
 
 class Attempts:
@@ -36,5 +36,5 @@ class Attempts:
         return takeover or {}
 
     async def report(self, process: str | None, endings: Sequence[Ending]) -> None:
-        """With `process`, it is also a sign of life, and must hold all of that process's endings."""
+        """With `process`, this is also that process's heartbeat, and must include all of its endings."""
         await self._ask("report_attempts", {"process": process, "endings": endings})

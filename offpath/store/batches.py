@@ -10,7 +10,7 @@ from offpath.store.channel import Channel
 from offpath.store.turns import Webhook
 from offpath.store.work import milliseconds
 
-UPLOAD_LEASE = 60.0  # Seconds without a new part, after which an upload is taken for abandoned.
+UPLOAD_LEASE = 60.0  # Seconds without a new part, after which an upload counts as abandoned.
 _NEVER_RAN = '{"code":"cancelled","message":"Cancelled before it ran."}'
 
 Action = Literal["pause", "resume", "cancel", "retry", "delete"]
@@ -21,9 +21,9 @@ class Row(NamedTuple):
 
     tool: str
     arguments: bytes
-    carried: bytes  # Comes back with the row's call.
+    carried: bytes  # The row's custom_id and cells, kept for the results.
     needs_approval: bool = False
-    error: bytes | None = None  # It is rejected.
+    error: bytes | None = None  # Set if the row is rejected.
 
 
 class RowCall(NamedTuple):
@@ -64,7 +64,7 @@ class Batches:
     async def add_rows(
         self, tenant: str, batch_id: str, first: int, rows: Sequence[Row], lease: float = UPLOAD_LEASE
     ) -> None:
-        """Store a few hundred rows out of sight, until `accept` or `discard`."""
+        """Stage a few hundred rows, which stay invisible until `accept` or `discard`."""
         texts: list[str | bytes] = []
         rejected: list[int | bytes] = []
         for position, row in enumerate(rows, first):
@@ -106,7 +106,7 @@ class Batches:
         request = {"tenant": tenant, "id": batch_id, "wanted": dict.fromkeys(statuses, True)}
         while True:
             page = await self._ask("batch_rows", {**request, "first": first})
-            yield [*map(_row_call, page.pop("rows"))]  # Not kept here while the caller waits for its reader.
+            yield [*map(_row_call, page.pop("rows"))]  # Popped, to free it while a slow client reads.
             if not (first := page["next"]):
                 return
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from offpath import jsontext
 
-# Whether a tenant signs with the bare secrets, which name no tenant, or with ones derived from them, or with both.
+# Which secrets a tenant signs with: the bare ones, which name no tenant (True), ones derived from them (False) or both.
 BareUse = bool | Literal["both"]
 Envelope = Literal["standard", "openai"]
 

@@ -72,8 +72,8 @@ class CallOutcome(TypedDict, total=False):
     asked: bool  # The tool raised Retry.
     suspect: bool
     queue: str  # Where a declined call belongs.
-    unknown_tool: bytes  # Its error, should no other worker have the tool either.
-    arguments: bytes  # To approve.
+    unknown_tool: bytes  # The error to use if no other worker has the tool either.
+    arguments: bytes  # The arguments to show the approver.
     approver: str
 
 
@@ -94,7 +94,7 @@ class Calls:
         self._ask = channel.ask
 
     def offer_tools(self, names: Sequence[str]) -> "asyncio.Future[None]":
-        """Calls of these tools wait for this worker for the next minute, if others decline them."""
+        """Announces this worker's tools. For the next minute, a call that other workers decline waits for this one."""
         return self._ask("offer_tools", {"tools": names})
 
     def mark_not_idempotent(self, ticket: str) -> "asyncio.Future[None]":

@@ -1,4 +1,4 @@
-"""Group commit: operations asked for during one round trip go out together as the next, and share one fsync."""
+"""Group commit: operations requested during one round trip are sent together in the next, and share one fsync."""
 
 import asyncio
 import logging
@@ -72,7 +72,7 @@ class Channel:
                     self._waiting.extendleft(reversed(group[len(answers) :]))  # The reply was full.
                     _settle(group[: len(answers)], answers)
                 except StoreUnavailable as error:
-                    # Those behind would only wait out the same timeout.
+                    # Fail the queued operations too: they would only hit the same timeout.
                     _fail([*group, *self._waiting], error)
                     self._waiting.clear()
                 except Exception as error:
@@ -104,7 +104,7 @@ class Channel:
                 self._note_reachable(False, error)
                 if not self.patient:
                     raise StoreUnavailable(str(error) or "no answer in time") from None
-                timeout = min(timeout * 2, 60) if timed_out else timeout  # A slow link must get there in the end.
+                timeout = min(timeout * 2, 60) if timed_out else timeout  # So that a slow link can finish.
                 await self._wait_for_redis()
             else:
                 self._note_reachable(True)
@@ -129,7 +129,7 @@ class Channel:
                 raise
         try:
             await self._connection.execute("FUNCTION", "LOAD", "REPLACE", function, timeout=timeout)
-        except OutOfMemoryError:  # A full Redis takes no new library, yet only the library can make room in it.
+        except OutOfMemoryError:  # A full Redis refuses to load a library, but we need ours to free memory.
             return await self._connection.execute("EVAL", script, 0, *operations, timeout=timeout)
         return await self._connection.execute("FCALL", name, 0, *operations, timeout=timeout)
 

@@ -22,7 +22,7 @@ def without_password(url: str) -> str:
 
 
 def tls_options(url: str) -> dict[str, Any]:
-    """The URL's own, over safe defaults: before version 6, redis-py checks no host name unless told to."""
+    """The URL's TLS options on top of safe defaults: before version 6, redis-py checks no host name by default."""
     if urlsplit(url).scheme != "rediss":
         return {}
     given = {name: value for name, value in parse_url(url).items() if name.startswith("ssl_")}  # type: ignore[no-untyped-call]

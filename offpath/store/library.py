@@ -12,7 +12,7 @@ _FLAGS = ("allow-oom", "no-cluster")
 
 
 class Library(NamedTuple):
-    name: str  # From its content, so that two releases can share a Redis during a rolling upgrade.
+    name: str  # A hash of its code, so that two releases can share a Redis during a rolling upgrade.
     function: str  # For FUNCTION LOAD.
     script: str  # The same code, for EVAL.
 

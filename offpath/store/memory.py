@@ -9,7 +9,7 @@ Level = Literal["ok", "low", "full"]  # When it is low, batches pause. When it i
 
 # A request is refused if it would not fit, so the limit is approached and never quite reached.
 _NEARLY = 0.995
-_CLEARLY_BELOW = 0.98  # Use wavers, so a level is left only for good reason.
+_CLEARLY_BELOW = 0.98  # Hysteresis: memory use fluctuates, and the level should not flap.
 
 
 class Memory(NamedTuple):

@@ -10,7 +10,7 @@ class Item(NamedTuple):
 
 class Page(NamedTuple):
     items: list[Item]
-    next: str | int | None  # Where to go on, if there is more.
+    next: str | int | None  # The cursor for the next page, if there is one.
 
 
 def read_page(answer: dict[str, Any]) -> Page:

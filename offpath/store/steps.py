@@ -29,7 +29,7 @@ class StepClaim(Claim):
 
 
 class Outage(TypedDict):
-    """A failure that waiting may cure: the model is rate limited, overloaded or down."""
+    """A failure that may clear with time: the model is rate limited, overloaded or down."""
 
     code: str
     retry_after: int  # What the provider asked for, or 0.
@@ -46,7 +46,7 @@ class StepOutcome(TypedDict, total=False):
     calls: list[CallPlan]
     error: bytes
     delay: int
-    reason: str  # The error's code, if it is an outage. The turn's status gives it during a delay.
+    reason: str  # The error's code, if it is an outage. The turn's status shows it during the delay.
     outage: Outage
     unsent: bool  # The worker hands the step back without having asked the model.
     input_at_fault: bool

@@ -1,4 +1,4 @@
-"""Opening the store, and what concerns it as a whole."""
+"""Opening the store, and the operations that are not about one turn, batch or piece of work."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from offpath.store.work import Work
 
 log = logging.getLogger("offpath.store")
 
-_START_UP_PATIENCE = 3.0
+_START_UP_SECONDS = 3.0
 _OLDEST_MAJOR_VERSION = 7
 
 
@@ -69,9 +69,9 @@ class Store:
         return store
 
     async def reconcile_after_restart(self) -> None:
-        """Undo what a restart of Redis may have left behind. It does nothing if there was none."""
+        """Repair what a restart of Redis may have broken. It does nothing if Redis has not restarted."""
         found = await self.channel.ask("examine_server", {})
-        if found["emptied"]:  # No limit would be enforced.
+        if found["emptied"]:  # Publish the limits again, or none would be enforced.
             log.error("Redis has lost Offpath's data, and all accepted work with it. Check that it persists")
             await self._publish(self.secret)
         if found["replayed"] not in (False, self._rewritten_run) and await _rewrite_log(self.url):
@@ -99,7 +99,7 @@ class Store:
         return str(await self.channel.ask("retry_delivery", request))
 
     async def grant_requests(self, tenant: str, wanted: int, most: int, seconds: int) -> tuple[int, float]:
-        """Take some of a tenant's requests. Returns how many, and the seconds left in this span."""
+        """Reserve requests from a tenant's rate limit. Returns how many, and the seconds left in this period."""
         request = {"tenant": tenant, "wanted": wanted, "most": most, "period": seconds * 1000}
         answer = await self.channel.ask("grant_requests", request)
         return answer["granted"], answer["time_left"] / 1000
@@ -123,12 +123,12 @@ class Store:
 async def _rewrite_log(url: str) -> bool:
     """Returns whether Redis answered.
 
-    Killed in mid-write, Redis 7.0 skips the torn transaction at its next start but leaves it in the log, and the
-    start after that applies the half. A new log, written from memory, does not hold it.
+    If Redis 7.0 is killed in mid-write, its next start skips the torn transaction but leaves it in the log, and the
+    start after that applies the partial transaction. Rewriting the log from memory drops it.
     """
     connection = Connection(url)
     try:
-        with suppress(ResponseError):  # Another worker was first, or a hosted service keeps this to itself.
+        with suppress(ResponseError):  # Another worker was first, or a hosted service forbids the command.
             await connection.execute("BGREWRITEAOF", timeout=2)
     except UNREACHABLE:
         return False
@@ -140,13 +140,13 @@ async def _rewrite_log(url: str) -> bool:
 async def _server_info(url: str) -> dict[str, str]:
     connection = Connection(url)
     loop = asyncio.get_running_loop()
-    give_up = loop.time() + _START_UP_PATIENCE
+    give_up = loop.time() + _START_UP_SECONDS
     try:
         while True:
             try:
                 return await _read_info(connection)
             except BusyLoadingError:
-                give_up = loop.time() + _START_UP_PATIENCE
+                give_up = loop.time() + _START_UP_SECONDS
             except (*UNREACHABLE, ResponseError) as error:
                 if loop.time() > give_up or isinstance(error, AuthenticationError | ResponseError):
                     cause = str(error).rstrip(".") or "no answer"

@@ -16,7 +16,7 @@ class Event(NamedTuple):
     id: int
     type: str
     data: str  # JSON, without the call or the turn that it carries.
-    record: str | None = None  # The JSON of that.
+    record: str | None = None  # The JSON of that call or turn.
 
 
 class EventPage(NamedTuple):
@@ -28,7 +28,7 @@ class EventPage(NamedTuple):
 class Webhook(TypedDict):
     host: str
     events: list[str]
-    timeout: int  # Milliseconds, as every span that the store is given.
+    timeout: int  # In milliseconds, like every duration that the store is given.
 
 
 class NewEntry(TypedDict):
@@ -75,9 +75,9 @@ class NewTurn(TypedDict):
     fingerprint: str | None
     size: int
     bounds: Bounds
-    earlier: NotRequired[list[NewEntry]]  # Entries that go before its own,
-    later: NotRequired[list[NewEntry]]  # and after it.
-    follows: NotRequired[str | None]  # A turn to go on from. `conversation` then only names a branch, if it takes one.
+    earlier: NotRequired[list[NewEntry]]  # History entries that go before the turn's own.
+    later: NotRequired[list[NewEntry]]  # History entries that go after it.
+    follows: NotRequired[str | None]  # A turn to continue from. `conversation` is then used only if this branches.
     attempt: NotRequired[StoredAttempt | None]  # Lets a retry without a key find the turn.
     segment: NotRequired[bytes]  # The description of its first segment.
 
@@ -88,8 +88,8 @@ class StoredSegment(TypedDict):
     turn: str
     description: str
     cut_off: str  # Why the model stopped short of a whole answer, or empty.
-    step: int  # The turn's latest, and how often it has been tried.
-    attempt: int
+    step: int  # The turn's latest step.
+    attempt: int  # How often that step has been tried.
     tokens: list[list[int]]  # For each client call: its step, and the turn's input and output tokens until then.
 
 
@@ -101,7 +101,7 @@ class Message(TypedDict):
 class CallAddress(TypedDict):
     id: str
     tenant: str
-    link_to: str | None  # For a link's holder: the turn in which they may settle what an end user may.
+    link_to: str | None  # Set if the caller used a link: the turn in which they have an end user's rights.
 
 
 class Decision(TypedDict):

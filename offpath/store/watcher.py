@@ -51,7 +51,7 @@ class Watcher:
                 self._update(channel)
 
     def close(self) -> None:
-        """Wake every reader, to find `closing` set."""
+        """Wake every reader, so that each sees `closing`."""
         self.closing = True
         for channel in self._watches:
             self._wake(channel)

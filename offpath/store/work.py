@@ -11,8 +11,8 @@ from offpath.store.channel import MAX_OPERATIONS, Channel
 from offpath.store.claims import Claim, Claims, Room
 from offpath.store.steps import StepOutcome
 
-# The store notes what each finish was given, in case its reply is lost. Only the last round trip is ever sent again,
-# so a few notes, used in turn, are enough.
+# The store keeps a memo of the work that each finish claimed, in case its reply is lost. Only the last round trip is
+# ever resent, so a few memo numbers, used in rotation, are enough.
 MEMOS = 2 * MAX_OPERATIONS
 
 
@@ -40,7 +40,7 @@ Outcome = StepOutcome | CallOutcome | DeliveryOutcome
 
 
 def failure_code(outcome: Outcome) -> str | None:
-    """Why the work did not succeed, in a word that holds nobody's text."""
+    """Why the work did not succeed, as a code that holds no user's text."""
     error = outcome.get("error")
     if isinstance(error, bytes):
         return str(jsontext.loads(error)["code"])
@@ -61,7 +61,7 @@ class Work:
         history_bytes: int,
         room: Room | None = None,
     ) -> Claims:
-        """Claim the work whose turn it is, a piece for each popped message in `ids`. A worker's tokens must rise."""
+        """Claim the next work in line, one piece per popped message in `ids`. `token` must rise with each claim."""
         request = {"worker": worker, "token": token, "queue": queue, "ids": ids, "history_bytes": history_bytes}
         answer = await self._ask("claim", request | {"room": room or {"slots": len(ids)}})
         claims = Claims(answer["claims"])

@@ -1,4 +1,4 @@
-"""What the stand-in replies in `offpath demo`: fixed rules pick example tools, and word their real results."""
+"""What the stand-in replies in `offpath demo`: fixed rules pick example tools, and describe their real results."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ HELP = """I am a stand-in, not a model, and I know only a few kinds of request. 
 - Set the kitchen light to blue at 40%.
 - Make a sales report for the last 3 months.
 - Email the status of order 4822 to ada@example.com."""
-MAX_READ = 2000
+MAX_MESSAGE_CHARS = 2000
 
 _ADDRESS = re.compile(r"[\w%+.-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 _ORDERS = re.compile(r"\borders?\W*(?:(?:number|no)\W*)?(\d{1,18}(?:(?:, ?|,? and )#?\d{1,18})*)")
@@ -30,11 +30,11 @@ _MONTHS = re.compile(r"\b(\d{1,9}) months?\b")
 
 def reply(request: Request) -> Say | Ask:
     """Look things up first. An email comes in a step of its own, so that it can hold what was found."""
-    message = request.user_texts[-1][:MAX_READ]
-    # A new message can follow results, so `request.results` alone does not say whose move it is.
+    message = request.user_texts[-1][:MAX_MESSAGE_CHARS]
+    # A new message can follow results, so `request.results` alone does not show which of them came last.
     parts = request.body["contents"][-1]["parts"]
     results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-    findings = "\n".join(_word(result["name"], result["response"]) for result in results)
+    findings = "\n".join(_describe(result["name"], result["response"]) for result in results)
     calls = [] if results else list(_lookups(_ADDRESS.sub("", message).casefold()))
     address = _ADDRESS.search(message)
     if address and not calls and all(result["name"] != "send_email" for result in results):
@@ -70,12 +70,12 @@ def _lookups(text: str) -> Iterator[Call]:
         yield "sales_report", {"months": int(months[1])} if months else {}
 
 
-def _word(name: str, response: dict[str, Any]) -> str:
+def _describe(name: str, response: dict[str, Any]) -> str:
     if error := response.get("error"):
         return f"{name} did not succeed: {error['message'] if isinstance(error, dict) else error}"
     match response["output"]:
         case {"note": _, "result": result}:  # A person edited the arguments.
-            return _word(name, {"output": result})
+            return _describe(name, {"output": result})
         case {"order_id": number, "status": status, "items": items, "total": total, "currency": currency}:
             bought = ", ".join(f"{item['quantity']} × {item['name']}" for item in items)
             return f"Order {number} is {status}: {bought}, {total} {currency} in all."

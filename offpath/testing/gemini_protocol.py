@@ -40,7 +40,7 @@ class GeminiProtocol:
         self._read_contents(request)
 
     def note_raw(self, body: bytes) -> None:
-        """Signatures in a body that a test wrote may come back."""
+        """Accept the signatures in a test's Raw reply when a later request sends them back."""
         self._accepted_signatures.update(re.findall(r'"thoughtSignature":\s*"([^"]*)"', body.decode(errors="replace")))
 
     def chunks(self, request: Request, reply: Say | Ask) -> list[dict[str, Any]]:
@@ -125,6 +125,6 @@ def _has_ref(value: object) -> bool:
 
 
 def _signature(model: str, call: dict[str, Any] | None) -> str:
-    """Derived, not remembered, so that a stored conversation outlives the stand-in that began it."""
+    """Computed, not stored, so that a stored conversation outlives the stand-in that began it."""
     signed = [model, call["name"], call.get("id")] if call else [model]
     return base64.b64encode(hashlib.sha256(json.dumps(signed).encode()).digest()).decode()

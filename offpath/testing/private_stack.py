@@ -78,7 +78,7 @@ class PrivateStack:
         return self._log.read()
 
     def cancel_open_turns(self) -> None:
-        """Or they would hold concurrency slots, and use up another test's replies."""
+        """Turns left open would hold concurrency slots, and use up another test's replies."""
         turns, self._turns = self._turns, []
         for turn in turns:
             if turn.record and not turn.record["ended_at"]:
@@ -111,7 +111,7 @@ class PrivateStack:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                preexec_fn=lambda: janitor.enlist(0),
+                preexec_fn=lambda: janitor.register(0),
             )
             try:
                 yield process

@@ -29,7 +29,7 @@ class ScriptedTurn:
         self.record: Record = {}
         """The turn as the API last gave it."""
         self.requests: list[Request] = []
-        """What the model was sent, a request a step."""
+        """What the model was sent: one request per step."""
         self._stack = stack
         self._replies = deque(replies)
 
@@ -61,7 +61,7 @@ class ScriptedTurn:
 
     def send(self, body: Record) -> Self:
         __tracebackhide__ = True
-        self._take_the_model()
+        self._install_replies()
         self.record = self._stack.request("POST", "/v1/turns", body)
         return self._follow()
 
@@ -88,14 +88,14 @@ class ScriptedTurn:
         """Resume a failed turn. `replies` follow any that are left."""
         __tracebackhide__ = True
         self._replies.extend(replies)
-        self._take_the_model()
+        self._install_replies()
         self.record = self._stack.request("POST", f"/v1/turns/{self.id}/retry")
         return self._follow()
 
     def wait_for_end(self) -> Self:
         """For a call that something else settles: its callback, or its time running out."""
         __tracebackhide__ = True
-        self._take_the_model()
+        self._install_replies()
         return self._follow(to_the_end=True)
 
     def _settle(self, which: str | Record | None, status: str, action: str, body: Record) -> Self:
@@ -103,7 +103,7 @@ class ScriptedTurn:
         if not isinstance(which, dict):
             waiting = [call for call in self.calls if call["status"] == status and which in (None, call["name"])]
             which = self._only(waiting, f"call {f'of {which} ' if which else ''}that {status.replace('_', ' ')}")
-        self._take_the_model()
+        self._install_replies()
         self._stack.request("POST", f"/v1/calls/{which['id']}/{action}", body)
         return self._follow()
 
@@ -113,8 +113,8 @@ class ScriptedTurn:
             raise AssertionError(f"Expected one {wanted}, but found {len(calls)} in {self}.")
         return calls[0]
 
-    def _take_the_model(self) -> None:
-        """A test drives one turn at a time, so its message need carry no mark to find its replies by."""
+    def _install_replies(self) -> None:
+        """A test drives one turn at a time, so its replies can be the stand-in's default, with no marker."""
         self._stack.model.default = self._reply
 
     def _reply(self, request: Request) -> Reply:

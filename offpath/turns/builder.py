@@ -17,12 +17,12 @@ from offpath.turns.targets import Targets
 
 MAX_CLIENT_TOOLS_BYTES = 256 * 1024
 DEFAULT_WORKING_SECONDS = 3600  # On top of the slowest tool's timeout.
-CHECKS_SECONDS = 60  # What a step may spend beyond the model's answer, on hooks above all.
+CHECKS_SECONDS = 60  # The time that a step gets on top of the model's timeout, mostly for hooks.
 ENDINGS = ("turn.completed", "turn.failed", "turn.cancelled")
 
 
 class TurnBuilder:
-    """One serves a whole process. Its methods raise InvalidRequest."""
+    """Make one per process. Its methods raise InvalidRequest."""
 
     def __init__(self, settings: Settings, toolbox: Toolbox, targets: Targets) -> None:
         self._settings = settings
@@ -36,7 +36,7 @@ class TurnBuilder:
         )
 
     async def build(self, spec: TurnSpec) -> NewTurn:
-        """A caller that may repeat its request then sets the turn's `key` and `fingerprint`."""
+        """To make the request idempotent, set `key` and `fingerprint` on the result."""
         message = stored_message(spec.message, self._settings, "message")
         entry = new_entry(message.entry)
         options = await self.options_blob(spec.options)
@@ -111,6 +111,6 @@ def _add_framing(turn: NewTurn, framing: Framing) -> None:
 
 
 def _events(spec: TurnSpec) -> list[str]:
-    """A list that names no ending adds to the usual events, so asking for progress does not silence the answer."""
+    """A list with no final event is added to the defaults, so asking for progress still delivers the answer."""
     asked = list(spec.webhook_events or ())
     return asked if any(event in ENDINGS for event in asked) else [*ENDINGS, "turn.needs_input", *asked]

@@ -19,7 +19,7 @@ class OptionsSpec(NamedTuple):
 
 
 class Framing(NamedTuple):
-    """What the Responses API adds to a turn. NewTurn describes each."""
+    """What the Responses API adds to a turn. NewTurn describes each field."""
 
     earlier: list[Entry]
     later: list[Entry]

@@ -1,0 +1,1 @@
+"""Signing and sending webhooks, and checking where they may go."""

@@ -13,7 +13,7 @@ def next_delay(attempts_made: int, retry_after: float | None) -> float | None:
     """Seconds until the next attempt, or None to give up.
 
     Retry-After can only lengthen a wait: otherwise a receiver that keeps asking for one second would use up
-    three days' attempts in ten. Jitter only lengthens too, so no attempt comes before it was asked for.
+    three days' attempts in ten seconds. Jitter also only lengthens, so no attempt comes before Retry-After.
     """
     if attempts_made >= len(DELAYS):
         return None

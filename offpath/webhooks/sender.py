@@ -20,7 +20,7 @@ MAX_REPLY_BYTES = 64 * 1024
 MAX_REPLY_BODY_SECONDS = 1.0
 
 _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError)
-# Fixed words, because an exception's own text quotes the URL or the reply. The first match wins.
+# Fixed messages, because an exception's own text quotes the URL or the reply. The first match wins.
 _CAUSES: tuple[tuple[type[Exception] | tuple[type[Exception], ...], str], ...] = (
     (TimeoutError, "no reply in time"),
     (aiohttp.ClientConnectorDNSError, "the host name did not resolve"),
@@ -90,7 +90,7 @@ class Sender:
             raise
         except _DROPPED:
             # Most likely the receiver closed an idle connection, and the pool's others are as stale: use a new one.
-            # If it did get the message, it knows the repeat by its id.
+            # If it did get the message, it can detect the repeat by its id.
             return await self._sessions[loopback, False].post(url, data=body, headers=headers, allow_redirects=False)
 
 

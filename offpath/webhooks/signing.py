@@ -33,7 +33,7 @@ def signed_headers(secrets: Sequence[str], message_id: str, body: bytes) -> dict
     """The three webhook-* headers for an attempt made now, with one signature for each secret."""
     if not secrets:
         raise ValueError("a webhook needs at least one secret")
-    # Not standardwebhooks: its 1.0 signs only text, which makes a large body block the loop several times as long.
+    # Not standardwebhooks: version 1.0 signs only text, so a large body blocks the loop several times as long.
     timestamp = str(int(time.time()))
     content = f"{message_id}.{timestamp}.".encode() + body
     signatures = [f"v1,{_mac(_key(secret), content)}" for secret in secrets]
