@@ -66,7 +66,7 @@ def from_pydantic(errors: Sequence[Mapping[str, Any]]) -> Problem:
         return "no such field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
 
     def field(error: Mapping[str, Any]) -> str:
-        return path_text([part for part in error["loc"] if not str(part).startswith("<")])  # Less unions' tags.
+        return path_text([part for part in error["loc"] if not str(part).startswith("<")])  # Drops union tags.
 
     return invalid((field(error), cause(error)) for error in errors[:MAX_FAULTS_LISTED])
 
@@ -84,7 +84,7 @@ def as_problem(error: Exception) -> Problem:
         return Problem(503, "store_unavailable", detail, {"Retry-After": "1"})
     if isinstance(error, RequestValidationError):
         return from_pydantic(error.errors())
-    if isinstance(error, HTTPException) and error.detail == HTTPStatus.NOT_FOUND.phrase:
+    if isinstance(error, HTTPException) and error.status_code == 404:  # From the router. Routes raise Problem.
         detail = "There is no such route; /docs lists them. With OpenAI's SDKs, end base_url in /v1 and use responses."
         return Problem(404, "not_found", detail, error={"message": detail})  # Where those SDKs look for it.
     if isinstance(error, HTTPException):

@@ -3,8 +3,9 @@
 from functools import cache
 from importlib.resources import files
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
+from ..problems import Problem
 from ..services import services_of
 
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -16,7 +17,7 @@ HEADERS = {
     "Content-Security-Policy": POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",  # Or an upgrade mixes old modules with new.
+    "Cache-Control": "no-cache",  # Otherwise an upgrade mixes old modules with new.
 }
 
 router = APIRouter(tags=["operations"])
@@ -30,7 +31,7 @@ async def console_page() -> Response:
 @router.get("/console/{name}", include_in_schema=False)
 async def console_file(name: str) -> Response:
     if name not in _files():
-        raise HTTPException(404, "The console has no such file.")
+        raise Problem(404, "not_found", "The console has no such file.")
     content, media_type = _files()[name]
     return Response(content, headers=HEADERS, media_type=media_type)
 

@@ -13,3 +13,11 @@ def test_every_file_forbids_foreign_code_and_framing(api, path):
 @pytest.mark.parametrize("name", ["missing.js", "%2e%2e", "..%2fapp.py", "app.py"])
 def test_only_the_consoles_own_files_are_served(api, name):
     assert api.get(f"/console/{name}").status_code == 404
+
+
+def test_a_missing_file_is_told_apart_from_a_missing_route(api):
+    file, route = api.get("/console/missing.js").json(), api.get("/v1/missing").json()
+
+    assert (file["code"], file["detail"]) == ("not_found", "The console has no such file.")
+    assert route["code"] == "not_found"
+    assert "no such route" in route["detail"]

@@ -1,4 +1,4 @@
-"""Which tools are kept away from the others, because of what they did to a process."""
+"""Which tools are kept away from the others, because they stalled, hung or crashed a process."""
 
 import itertools
 import logging
@@ -33,23 +33,23 @@ class Quarantine:
         self._probation_groups = itertools.cycle(f"(suspects {n})" for n in range(PROBATION_GROUPS))
 
     def group_of(self, tool: str) -> str | None:
-        """The processes that it has to use in place of the shared ones."""
+        """The group of processes that a quarantined tool must use in place of the shared ones."""
         placement = self._placements.get(tool)
         return placement.group if placement and placement.until > time.monotonic() else None
 
     def is_isolated(self, tool: str) -> bool:
         return self._isolated_until.get(tool, 0) > time.monotonic()
 
-    def note(self, fault: Fault, suspects: set[str], detail: str) -> list[str]:
-        """Returns the tools to count the fault against."""
+    def note(self, fault: Fault, suspects: set[str], detail: str, sigkill: bool) -> list[str]:
+        """Returns the tools to count the fault against. `sigkill` says that SIGKILL ended the process."""
         now = time.monotonic()
         if len(suspects) == 1:
             [tool] = suspects
             # SIGKILL comes from outside, as when memory runs out, so the first one proves nothing.
-            if "signal 9 " not in detail or self.group_of(tool):
+            if not sigkill or self.group_of(tool):
                 self._blame(tool, fault, detail, now)
                 return [tool]
-        # Suspects are spread out, so that the next fault has fewer.
+        # Spread the suspects over several processes, so that the next fault narrows them down.
         for tool in sorted(suspects):
             if self.group_of(tool) != tool:
                 self._placements[tool] = _Placement(next(self._probation_groups), now + PROBATION_SECONDS)
@@ -58,8 +58,8 @@ class Quarantine:
         return sorted(suspects) or ["(none)"]
 
     def _blame(self, tool: str, fault: Fault, detail: str, now: float) -> None:
-        for_good = fault != "hung" or self._placements.get(tool) == (tool, math.inf)
-        self._placements[tool] = _Placement(tool, math.inf if for_good else now + PROBATION_SECONDS)
+        permanent = fault != "hung" or self._placements.get(tool) == (tool, math.inf)
+        self._placements[tool] = _Placement(tool, math.inf if permanent else now + PROBATION_SECONDS)
         if fault == "crashed":
             self._isolated_until[tool] = now + PROBATION_SECONDS
         if now > self._warned.get((tool, fault), -math.inf) + WARNING_PERIOD:

@@ -5,6 +5,7 @@ from typing import Any
 from offpath import jsontext
 from offpath.errors import SetupError
 from offpath.settings import Settings
+from offpath.store.blobs import ToolContext
 from offpath.toolkit import Context, Outcome, Tool, Toolbox
 from offpath.toolkit.results.outcome import failure
 
@@ -15,7 +16,8 @@ from .supervisor import Group, Supervisor
 
 async def run_isolated(settings: Settings, toolbox: Toolbox, tool: Tool, arguments: Any, ctx: Context) -> Outcome:
     """Raises Rejected, TimeoutError or SetupError."""
-    facts = CallFacts(ctx.call_id, ctx.tenant, jsontext.dumps({"vars": ctx.vars}).decode())
+    context = ToolContext(vars=dict(ctx.vars), origin="")  # There is no API to call back.
+    facts = CallFacts(ctx.call_id, ctx.tenant, jsontext.dumps(context).decode())
     assignment = Assignment(Run(tool.name, jsontext.dumps(arguments).decode(), facts), tool.options.timeout)
     assignment.on_progress = ctx.on_progress
     processes, group = Supervisor(settings, toolbox, "offpath-call"), Group(isolated=True, mcp=tool.needs_mcp)

@@ -1,4 +1,4 @@
-"""Starting and ending a tool process, with all that it has started in turn."""
+"""Starting and ending a tool process, along with any processes that it has started."""
 
 import asyncio
 import os
@@ -51,12 +51,16 @@ class Subprocess:
         self._sender, self._receiver = Sender(), Receiver(on_message)
         self.send = self._sender.send
         self.ending = False
-        # What is logged of the process must not carry the ids of the call that happened to start it.
+        # Log lines about the process must not carry the ids of the call that happened to start it.
         self.ended = asyncio.create_task(self._follow(requests, replies, on_exit), context=Context())
 
     @property
     def partial_reads(self) -> int:
         return self._receiver.partial_reads
+
+    @property
+    def got_sigkill(self) -> bool:
+        return self._child.returncode == -signal.SIGKILL
 
     def end(self, at_once: bool) -> None:
         """Unless `at_once`, it may close its lifespans first."""
@@ -83,7 +87,7 @@ class Subprocess:
 
     def _reap(self, loop: asyncio.AbstractEventLoop) -> None:
         self._child.wait()
-        self._guard.communicate()  # Which has it kill the rest of the group.
+        self._guard.communicate()  # Closing its input makes the guard kill the rest of the group.
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(self._exited.set)
 

@@ -21,18 +21,18 @@ from .quarantine import Quarantine
 log = logging.getLogger("offpath.tools")
 
 IDLE_SECONDS = 300
-TIDY_PERIOD = 10
+CLEANUP_PERIOD = 10
 SLOW_START_SECONDS = 20
 _SLOW_START = "Still waiting for the tools' process: an import, a @lifespan or a task that one started has not yielded"
 
 
 class Group(NamedTuple):
-    """Requests of one group share a process, and those of two never do."""
+    """Requests in the same group share a process. Requests in different groups never do."""
 
     lane: str = "chat"
-    apart: str | None = None  # From the quarantine.
+    apart: str | None = None  # The quarantine group, if any.
     isolated: bool = False
-    mcp: bool = False  # Only these pay for importing the SDK, and they share each server.
+    mcp: bool = False  # Only these processes import the MCP SDK, and their calls share each server's connection.
 
 
 class Supervisor:
@@ -52,11 +52,11 @@ class Supervisor:
         self._processes: set[ToolProcess] = set()
         self._spare: ToolProcess | None = None
         self._start_up_seconds = 0.0
-        self._tidying: asyncio.Task[None] | None = None
+        self._cleanup: asyncio.Task[None] | None = None
         self._closed = False
 
     async def start(self, group: Group) -> None:
-        """Set the first process going. It loads the tools while the worker gets on with its own start-up."""
+        """Start the first process. It loads the tools while the worker gets on with its own start-up."""
         try:
             await self._process_in(group).subprocess.connected.wait()
         except NotStarted as refusal:
@@ -71,12 +71,12 @@ class Supervisor:
             if process.start_fault:
                 raise SetupError(process.start_fault)
             self._start_up_seconds = time.monotonic() - process.idle_since
-        self._tidying = asyncio.create_task(self._tidy_forever())
+        self._cleanup = asyncio.create_task(self._retire_idle_forever())
 
     async def aclose(self) -> None:
         self._closed = True
-        if self._tidying:
-            self._tidying.cancel()
+        if self._cleanup:
+            self._cleanup.cancel()
         for process in self._processes:
             process.subprocess.end(at_once=process.stalled or not process.ready)
         await asyncio.gather(*(process.subprocess.ended for process in self._processes))
@@ -98,13 +98,13 @@ class Supervisor:
         raise NotStarted("busy")
 
     def _process_in(self, group: Group, wait: bool = False) -> ToolProcess:
-        """With `wait`, a stalled one will do if no more may start."""
+        """With `wait`, returns a stalled process if no more may be started."""
         processes, stalled = self._groups[group], []
         for process in processes:
             if process.stalled:
                 stalled.append(process)
             elif not process.retired and (process.idle or not group.isolated):
-                # From the first call on, one is kept loaded, so that a stall costs nobody the time of an import.
+                # From the first call on, keep a spare loaded, so that no call waits for imports after a stall.
                 if self._spare is None and not (group.isolated or group.mcp):
                     with suppress(NotStarted):
                         self._spare = self._launch(mcp=False)
@@ -134,18 +134,19 @@ class Supervisor:
 
     def _forget(self, process: ToolProcess) -> None:
         self._processes.discard(process)
-        if process.start_fault and self._tidying and not self._closed:
+        if process.start_fault and self._cleanup and not self._closed:
             log.error("A tools' process could not start. %s", process.start_fault)
 
     def _on_fault(self, process: ToolProcess, fault: Fault, suspects: set[str], detail: str) -> None:
         if process.isolated and suspects:
             log.error("The isolated process of tool %s %s", *suspects, detail)
-        for tool in suspects if process.isolated else self.quarantine.note(fault, suspects, detail):
+        sigkill = fault == "crashed" and process.subprocess.got_sigkill
+        for tool in suspects if process.isolated else self.quarantine.note(fault, suspects, detail, sigkill):
             self._count_fault(tool, fault)
 
-    async def _tidy_forever(self) -> None:
+    async def _retire_idle_forever(self) -> None:
         while True:
-            await asyncio.sleep(TIDY_PERIOD)
+            await asyncio.sleep(CLEANUP_PERIOD)
             if self._spare and self._spare.retired:
                 self._spare = None
             for group, processes in self._groups.items():
