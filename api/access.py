@@ -1,4 +1,4 @@
-"""Who may ask. Every path needs a key unless it is listed here, so a new route starts out closed."""
+"""Authentication. Every path needs a key unless it is listed here, so a new route is protected by default."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ _LINK_PATH = re.compile(r"/v1/turns/(?P<turn>\w+)(/events|/cancel)?|/v1/calls/\w
 
 
 def error_response(scope: Scope, error: Exception) -> Response:
-    """In the shape that the route's clients read."""
+    """In OpenAI's error format for the Responses API, and as a problem document for every other route."""
     problem = as_problem(error)
     return sdk_error(problem) if "/v1/responses" in scope["path"] else problem.response()
 
@@ -34,7 +34,7 @@ class Access:
         self._services = services
         self._settings = services.settings
         self._rate_limiter = RateLimiter(services.store, parse_rate(services.settings.request_rate))
-        # By digest, so that the time a lookup takes says nothing of a key.
+        # Keyed by digest, so that a lookup's timing reveals nothing about a key.
         self._tenants = {_digest(key.encode()): tenant for key, tenant in services.settings.tenants_by_key.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -52,7 +52,7 @@ class Access:
         if not host:
             raise Problem(400, "invalid_host", "The Host header is not a host name.")
         if not self._tenants:
-            self._check_not_a_stranger(host, headers.get(b"origin", b"").decode("latin-1"))
+            self._check_host_and_origin(host, headers.get(b"origin", b"").decode("latin-1"))
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if _PUBLIC.fullmatch(path):
             return
@@ -66,8 +66,8 @@ class Access:
                 await self._rate_limiter.take(caller.tenant)
         scope["offpath.caller"] = caller
 
-    def _check_not_a_stranger(self, host: re.Match[str], origin: str) -> None:
-        """A page in the user's browser can reach loopback, and a name of its own can be made to point there."""
+    def _check_host_and_origin(self, host: re.Match[str], origin: str) -> None:
+        """Without keys, any page in the user's browser could reach us on loopback, directly or by DNS rebinding."""
         if not is_loopback((host[1] or host[2]).lower()):
             raise Problem(403, "host_refused", "Without OFFPATH_API_KEYS, the API answers only to localhost.")
         if origin and origin != f"http://{host[0]}" and origin not in self._settings.cors_origins:

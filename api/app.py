@@ -37,7 +37,7 @@ class _Api(FastAPI):
 
 
 def _with_shortcut(api: ASGIApp) -> ASGIApp:
-    """Takes a new turn straight to its route. FastAPI's layers are a third of what accepting one costs."""
+    """Sends POST /v1/turns straight to its route. FastAPI's layers are a third of the cost of accepting a turn."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] != "/v1/turns" or scope["method"] != "POST" or scope["query_string"]:
@@ -65,7 +65,7 @@ def create_app(services: Services) -> ASGIApp:
         dependencies=[Depends(refuse_ignored_parameters)],
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
-        # Its spans and logs would hold URLs, and links carry their tokens there.
+        # FastAPI's spans and logs would include URLs, and a link's URL contains its token.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for routes in (turns, calls, conversations, batches, responses, deliveries, tools, health, console):

@@ -1,4 +1,4 @@
-"""The store's figures in Prometheus's terms. They are kept in Redis, so any API process gives those of the whole."""
+"""The store's metrics, for Prometheus. They are kept in Redis, so any API process reports for the whole service."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -18,19 +18,19 @@ LINK_RATE = Rate(600, 10)  # For each token in each API process, so no visitor c
 class _Lease:
     left: int = 0
     until: float = 0
-    spent: bool = False  # The store has no more for this span.
+    spent: bool = False  # The tenant's limit is used up for this window.
     renewal: "asyncio.Task[None] | None" = None
 
 
 class RateLimiter:
-    """A tenant's limit holds over all API processes. Each borrows a little at a time, so most requests ask no one."""
+    """A tenant's limit covers all API processes. Each leases a few requests at a time, so most need no Redis call."""
 
     def __init__(self, store: Store, rate: Rate) -> None:
         self._store = store
         self._rate = rate
         self._leases: defaultdict[str, _Lease] = defaultdict(_Lease)
         self._link_counts: Counter[str] = Counter()
-        self._link_span_ends = 0.0
+        self._link_window_ends = 0.0
 
     async def take(self, tenant: str) -> None:
         lease = self._leases[tenant]
@@ -41,15 +41,15 @@ class RateLimiter:
         lease.left -= 1
 
     def take_for_link(self, subject: str) -> None:
-        if time.monotonic() >= self._link_span_ends:
+        if time.monotonic() >= self._link_window_ends:
             self._link_counts.clear()
-            self._link_span_ends = time.monotonic() + LINK_RATE.seconds
+            self._link_window_ends = time.monotonic() + LINK_RATE.seconds
         self._link_counts[subject] += 1
         if self._link_counts[subject] > LINK_RATE.starts:
-            raise _too_many(self._link_span_ends, f"A link allows {LINK_RATE.starts} in {LINK_RATE.seconds} s.")
+            raise _too_many(self._link_window_ends, f"A link allows {LINK_RATE.starts} in {LINK_RATE.seconds} s.")
 
     async def _renew(self, tenant: str, lease: _Lease) -> None:
-        # Requests that find it empty at once share one question, and its failure too.
+        # Concurrent requests that find the lease empty share one renewal, and its error if it fails.
         if lease.renewal is None:
             lease.renewal = asyncio.create_task(self._borrow(tenant, lease))
         await asyncio.shield(lease.renewal)

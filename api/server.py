@@ -78,24 +78,24 @@ async def _serve(settings: Settings, toolbox: Toolbox, host: str, port: int) -> 
         ws="none",
         lifespan="off",
         log_config=None,
-        access_log=False,  # It would hold links' tokens.
+        access_log=False,  # It would log the tokens in links.
         server_header=False,
         backlog=8192,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     prepare_to_serve()
-    duties = [asyncio.create_task(duty) for duty in (services.watcher.run(), _watch_memory(store))]
+    background = [asyncio.create_task(each) for each in (services.watcher.run(), _watch_memory(store))]
     try:
         await _Server(config, services).serve()
     finally:
-        for duty in duties:
-            duty.cancel()
+        for task in background:
+            task.cancel()
         await store.close()
 
 
 async def _watch_memory(store: Store) -> None:
-    """So that the process that refuses work says why in its log, whether or not anything probes it."""
+    """Reading the memory level logs when Redis is full, so the log explains refused work even with no health probe."""
     while True:
         with suppress(StoreUnavailable, StoreFault):  # Logged already.
             await store.memory()

@@ -33,7 +33,7 @@ class Services:
 class Caller(NamedTuple):
     tenant: str
     origin: str  # The API's address, for links.
-    token: str | None = None  # Given in place of a key. It reaches one of these two:
+    token: str | None = None  # A link's token, in place of a key. It gives access to one turn or one call:
     turn: str | None = None
     callback: str | None = None
 

@@ -1,4 +1,4 @@
-"""Accepting a batch: its rows are checked and stored out of sight, and become a batch only if all went well."""
+"""Accepting a batch: its rows are checked and staged, and become a batch only if the whole upload succeeds."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -33,7 +33,7 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys(("text/csv", "text/tab-separated-values", "application/csv", "application/vnd.ms-excel"), "csv"),
     XLSX_TYPE: "xlsx",
 }
-# Left out of a fingerprint unless given, so that a key stored by a release without them still fits.
+# Left out of a fingerprint unless given, so that keys stored before these options existed still match.
 _FINGERPRINTED_IF_GIVEN = ("nulls", "suspect_rows", "columns", "dialect", "sheet")
 
 
@@ -51,7 +51,7 @@ async def accept_batch(request: Request, query: BatchQuery) -> str | BatchCheck:
 
 async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCheck:
     services, tenant = services_of(request), caller_of(request).tenant
-    form, given = _given_with(request, query)
+    form, given = _format_and_options(request, query)
     options, key = validated(BatchOptions, given), idempotency_key(request.headers)
     check_tool(form, options.tool, services.toolbox)
     check_size(int(request.headers.get("content-length", 0)))
@@ -71,7 +71,7 @@ async def _read_and_accept(request: Request, query: BatchQuery) -> str | BatchCh
         return await (_check(request, upload) if options.dry_run else _store(request, store, batch, upload))
 
 
-def _given_with(request: Request, query: BatchQuery) -> tuple[Format, dict[str, Any]]:
+def _format_and_options(request: Request, query: BatchQuery) -> tuple[Format, dict[str, Any]]:
     header = Message()
     header["Content-Type"] = request.headers.get("content-type", "")
     if (form := FORMATS.get(header.get_content_type())) is None:
@@ -114,7 +114,7 @@ def _new_batch(request: Request, identity: Identity, options: BatchOptions) -> N
 
 async def _check(request: Request, upload: Upload) -> BatchCheck:
     async for _ in upload.parts():
-        await _stop_if_gone(request)
+        await _stop_if_disconnected(request)
     checker = upload.checker
     return BatchCheck(
         total=checker.total,
@@ -133,10 +133,10 @@ async def _store(request: Request, store: Batches, batch: NewBatch, upload: Uplo
         async for part in upload.parts():
             await store.add_rows(batch["tenant"], batch["id"], stored, part)
             stored += len(part)
-            await _stop_if_gone(request)
+            await _stop_if_disconnected(request)
         return await store.accept(batch, upload.checker.plans(services_of(request).settings.wait_timeout))
     except Exception as error:
-        with suppress(StoreUnavailable):  # Then its lease runs out, as after a crash.
+        with suppress(StoreUnavailable):  # The upload's lease then expires, as it would after a crash.
             await store.discard(batch["id"])
         if isinstance(error, Refused) and error.code == "upload_expired":
             detail = "The upload stalled for too long and was dropped. Nothing ran; send it again."
@@ -144,8 +144,8 @@ async def _store(request: Request, store: Batches, batch: NewBatch, upload: Uplo
         raise
 
 
-async def _stop_if_gone(request: Request) -> None:
-    """A client that has given up would never learn the id of what it set going."""
+async def _stop_if_disconnected(request: Request) -> None:
+    """A client that has disconnected would never learn the id of the batch that it started."""
     if await request.is_disconnected():
         raise ClientDisconnect
 

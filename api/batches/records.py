@@ -1,4 +1,4 @@
-"""What clients may say about a batch, and what they get back."""
+"""The request and response schemas for batches."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,7 @@ Concurrency = Annotated[int | None, Field(ge=1, le=MAX_ROWS, description="The mo
 
 class _PlainOptions(ReadingOptions):
     webhook_url: str | None = None
-    max_failures: int | None = Field(None, ge=1, le=MAX_ROWS, description="Pause once so many calls have failed.")
+    max_failures: int | None = Field(None, ge=1, le=MAX_ROWS, description="Pause once this many calls have failed.")
     concurrency: Concurrency = None
 
 
@@ -54,14 +54,14 @@ class Cause(BaseModel):
     status: CallStatus
     count: int
     code: str
-    message: str = Field(description="That of the first such error.")
+    message: str = Field(description="The message of the first such error.")
 
 
 class Batch(BaseModel):
     id: str
     object: Literal["batch"]
     status: BatchStatus
-    run: int = Field(description="1, and one more with each retry.")
+    run: int = Field(description="Starts at 1, and goes up with each retry.")
     total: int
     counts: dict[CallStatus, int]
     causes: list[Cause]

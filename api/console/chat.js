@@ -1,7 +1,7 @@
 // One conversation's messages.
 
 import { get } from "./api.js";
-import { attempt, byId, el, keepingUp, liveList, setText } from "./dom.js";
+import { attempt, byId, el, keepScrolledToEnd, liveList, setText } from "./dom.js";
 import { count, facts } from "./format.js";
 
 const PAGE = 50;
@@ -26,7 +26,7 @@ export class Chat {
     });
   }
 
-  /** Show the latest page of the turn's conversation, or with no turn a new conversation. */
+  /** Show the latest page of the turn's conversation. Without a turn, start a new conversation. */
   async open(turn) {
     const id = turn?.conversation_id ?? null;
     [this.#chosen, this.#draft] = [turn?.id, ""];
@@ -48,7 +48,7 @@ export class Chat {
     this.#draw();
   }
 
-  /** Only the chosen turn has a stream: a browser allows six connections to a host. */
+  /** Polls the other open turns. Only the chosen one has a stream, as a browser allows six connections to a host. */
   async refresh() {
     for (const { id, object, ended_at } of this.#items) {
       if (object === "turn" && !ended_at && id !== this.#chosen) this.update(await get(`turns/${id}`));
@@ -59,7 +59,7 @@ export class Chat {
     const chosen = { chosen: true, draft: this.#draft };
     earlier.hidden = !this.#skipped;
     const items = this.#items.map((item) => (item.id === this.#chosen ? { ...item, ...chosen } : item));
-    keepingUp(scrollback, () => this.#show(items));
+    keepScrolledToEnd(scrollback, () => this.#show(items));
   }
 }
 

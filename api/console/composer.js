@@ -17,7 +17,7 @@ const SUGGESTIONS = {
 const [form, message, vars, webhook] = ["composer", "message", "vars", "webhook"].map(byId);
 let unanswered = {};
 
-/** `conversationId()` says where to send, and `onAccepted(turn)` hears what came back. */
+/** `conversationId()` says where to send, and `onAccepted(turn)` is called with the new turn. */
 export function setUpComposer(conversationId, onAccepted) {
   form.onsubmit = attempt(form, async () => {
     const text = message.value;
@@ -62,7 +62,7 @@ export function suggestFor(toolNames) {
   }
 }
 
-/** Sending the same again, after a reply was lost, must not start a second turn. */
+/** Reuses the Idempotency-Key when a request is resent after a lost reply, so that no second turn starts. */
 async function send(body) {
   const request = JSON.stringify(body);
   if (request !== unanswered.request) {

@@ -1,4 +1,4 @@
-// What became of a turn's webhooks.
+// A turn's webhook deliveries and their attempts.
 
 import { get, post } from "./api.js";
 import { attempt, el, liveList, setStatus, setText } from "./dom.js";

@@ -42,7 +42,7 @@ export function liveList(container, build) {
 }
 
 /** Run `draw`. If `pane` was scrolled to its end, keep it there. */
-export function keepingUp(pane, draw) {
+export function keepScrolledToEnd(pane, draw) {
   const atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
   draw();
   if (atEnd) pane.scrollTop = pane.scrollHeight;
@@ -50,18 +50,18 @@ export function keepingUp(pane, draw) {
 
 /** Returns a handler that runs `action`, one at a time, and shows its failure at the end of `place`. */
 export function attempt(place, action) {
-  const complaint = el("p.error", { role: "alert" });
+  const errorLine = el("p.error", { role: "alert" });
   let busy = false;
   return async (event) => {
     event?.preventDefault();
     if (busy) return;
     busy = true;
-    complaint.remove();
+    errorLine.remove();
     try {
       await action(event);
     } catch (error) {
-      setText(complaint, error.message);
-      place.append(complaint);
+      setText(errorLine, error.message);
+      place.append(errorLine);
     }
     busy = false;
   };

@@ -3,7 +3,7 @@
 import { open, pause } from "./api.js";
 import { parse } from "./json.js";
 
-/** Passes on bunches of the events past `after`, over any number of broken connections, until the last. */
+/** Calls `onEvents` with each chunk of events past `after`, reconnecting as needed, until the turn ends. */
 export async function followEvents(turnId, after, signal, onEvents) {
   while (!signal.aborted) {
     try {

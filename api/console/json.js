@@ -18,7 +18,7 @@ export function parseField(name, text) {
   }
 }
 
-/** The API takes null for "not given", so it must not pass for an object. */
+/** Rejects null too, which the API would read as "not given". */
 export function parseObject(name, text) {
   const value = parseField(name, text);
   if (value?.constructor !== Object) throw new Error(`${name} must be a JSON object, such as {"id": 1}.`);

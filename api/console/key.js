@@ -1,4 +1,4 @@
-// The API key, which is asked for when the API wants one and is kept for as long as the tab.
+// The API key. The user is asked for it after a 401, and it is kept until the tab closes.
 
 import { byId } from "./dom.js";
 
@@ -8,7 +8,7 @@ let asking = null;
 
 export const currentKey = () => sessionStorage.getItem("key");
 
-/** Resolves when there is another key to try. Requests that were refused together share one question. */
+/** Resolves when there is another key to try. Requests that were refused together share one prompt. */
 export async function replaceKey(refused) {
   if (refused !== currentKey()) return;
   asking ??= new Promise((resolve) => {

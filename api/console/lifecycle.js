@@ -18,7 +18,7 @@ export class Lifecycle {
     else if (type === "text") this.draft += data.text;
     else if (type === "text_reset") this.draft = "";
     else if (type === "end") this.#ended(data);
-    // Events are read from the first, and the record that came before them may be further on.
+    // Events are replayed from the first, so skip a status that is older than the turn we already fetched.
     else if (type === "status" && id > this.turn.version) {
       this.turn = { ...this.turn, version: id, status: data.status, status_text: data.status_text };
     }

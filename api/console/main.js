@@ -1,4 +1,4 @@
-// Ties the parts together. The address names the chosen turn, so a reload, a link and the back button all work.
+// Ties the parts together. The URL's hash names the chosen turn, so a reload, a link and the back button all work.
 
 import { get, pause } from "./api.js";
 import { Chat } from "./chat.js";
@@ -13,7 +13,7 @@ const CLOCK_MILLISECONDS = 200;
 const chat = new Chat();
 let timeline = null;
 let shownAddress = null;
-let introduced = false;
+let stackLoaded = false;
 
 async function showAddress(turn) {
   const address = location.hash;
@@ -41,10 +41,10 @@ function turnChanged(turn, draft) {
   if (turn.ended_at) refresh();
 }
 
-async function introduce() {
+async function loadStack() {
   const [{ model, flower_url }, tools] = [await get("stack"), await get("tools")];
-  if (introduced) return;
-  introduced = true;
+  if (stackLoaded) return;
+  stackLoaded = true;
   setText(byId("model"), model.endsWith(":stand-in") ? "Stand-in model: a few rules, not a real model" : model);
   Object.assign(byId("flower"), { href: flower_url ?? "", hidden: !flower_url });
   suggestFor(tools.items.map((tool) => tool.name));
@@ -53,7 +53,7 @@ async function introduce() {
 /** Whatever fails here is tried again at the next poll. */
 async function refresh() {
   try {
-    if (!introduced) await introduce();
+    if (!stackLoaded) await loadStack();
     if (shownAddress !== location.hash) await showAddress();
     await Promise.all([refreshTurns(), refreshBatches(), timeline?.refresh(), chat.refresh()]);
     setText(byId("trouble"), "");

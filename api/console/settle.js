@@ -1,4 +1,4 @@
-// The forms with which a person settles a waiting call.
+// The forms for settling a waiting call: approve or deny it, or give its result.
 
 import { post } from "./api.js";
 import { attempt, el } from "./dom.js";

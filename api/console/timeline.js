@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { Lifecycle } from "./lifecycle.js";
 import { Deliveries } from "./deliveries.js";
-import { attempt, byId, el, keepingUp, liveList, setStatus, setText } from "./dom.js";
+import { attempt, byId, el, keepScrolledToEnd, liveList, setStatus, setText } from "./dom.js";
 import { entryView } from "./entries.js";
 import { followEvents } from "./events.js";
 import { count, duration, facts } from "./format.js";
@@ -19,7 +19,7 @@ export class Timeline {
   #following = null;
   #clockLead = 0;
 
-  /** `onChange(turn, draft)` hears of each change, with the answer's text so far. */
+  /** `onChange(turn, draft)` is called on each change, with the answer's text so far. */
   constructor(turn, onChange) {
     this.lifecycle = new Lifecycle(turn);
     this.onChange = onChange;
@@ -62,7 +62,7 @@ export class Timeline {
     for (const event of events) this.lifecycle.apply(event);
     this.#clockLead = Math.max(this.#clockLead, events.at(-1).data.at - Date.now() / 1000);
     if (this.lifecycle.turn.ended_at) this.draw();
-    else keepingUp(byId("lifecycle"), () => this.draw());
+    else keepScrolledToEnd(byId("lifecycle"), () => this.draw());
     this.onChange(this.lifecycle.turn, this.lifecycle.draft);
   }
 

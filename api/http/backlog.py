@@ -1,8 +1,8 @@
-"""What readers have yet to take of their responses, bounded over all of them.
+"""Buffers the response data that slow clients have not read yet, under one limit for all of them.
 
-A route hands over a large piece and goes on at once, which frees its own copies. The piece waits here, in memory while
-there is room and otherwise in a temporary file, and goes out a slice at a time. A stream is made to wait for its reader
-at its next small piece, so it should follow a large one with a small or empty one, and hold nothing large by then.
+Sending a large piece returns at once, so the route can free its own copies. The piece waits here, in memory if there is
+room and otherwise in a temporary file, and goes out a slice at a time. Backpressure applies at a stream's next small
+piece. So after a large piece, a stream should drop its references to large data and send a small or empty piece.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ log = logging.getLogger("offpath.api")
 
 SLICE_BYTES = 32 * 1024
 MAX_MEMORY_BYTES = 32 * 1024 * 1024
-# Past either of these, the reader that has taken nothing for longest is disconnected.
+# Past either of these, the reader that has been stalled longest is disconnected.
 MAX_BYTES = 2 * 1024**3
 MAX_READERS = 1000
 
@@ -29,7 +29,7 @@ _READER = "offpath.reader"
 
 
 async def sent_whole(scope: Scope) -> bool:
-    """Waits for what the route has handed over. Returns False if the connection broke before it had all gone out."""
+    """Waits until the response's buffered data has been sent. Returns False if the connection broke first."""
     reader: _Reader = scope[_READER]
     if reader.sender:
         await reader.sender
@@ -41,7 +41,7 @@ class Backlog:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._behind: dict[_Reader, None] = {}  # The one that has taken nothing for longest is first.
+        self._behind: dict[_Reader, None] = {}  # Ordered, with the longest stalled first.
         self._bytes = self._memory_bytes = 0
         self._warned = False
 
@@ -112,7 +112,7 @@ class _Reader:
         body = message.get("body", b"")
         is_small = len(body) <= SLICE_BYTES
         if self._transport.is_closing():
-            return await asyncio.sleep(0)  # For the server to notice.
+            return await asyncio.sleep(0)  # Lets the server notice the closed connection.
         if is_small and not self._pieces and not self._transport.get_write_buffer_size():
             return await self._send(message)
         bare = {name: value for name, value in message.items() if name != "body"}
@@ -130,7 +130,7 @@ class _Reader:
     def discard(self) -> None:
         while self._pieces:
             self.cut_short = True
-            self._let_go()
+            self._release_first()
         self._backlog.forget(self)
 
     async def _send_all(self) -> None:
@@ -144,13 +144,13 @@ class _Reader:
                 if self._pieces:
                     self._backlog.note_progress(self)
                     if not part:
-                        self._let_go()
+                        self._release_first()
         finally:
             self.discard()
         if self._transport.is_closing():
             await asyncio.sleep(0)
 
-    def _let_go(self) -> None:
+    def _release_first(self) -> None:
         piece = self._pieces.popleft()
         self._backlog.release(piece)
         piece.gone.set()

@@ -14,7 +14,7 @@ from ..services import services_of
 
 M = TypeVar("M", bound=BaseModel)
 
-MAX_VALUES = 250_000  # Parsing and checking take time by the value, and no other request is served meanwhile.
+MAX_VALUES = 250_000  # Parsing and validation take time for each value, and block every other request.
 _MAX_FAULTS_READ = 1000
 
 
@@ -64,7 +64,7 @@ def json_response(text: str | bytes, status: int = 200) -> Response:
 
 
 def page_response(items: Iterable[str], **members: object) -> Response:
-    return json_response(f'{jsontext.dumps(members).decode()[:-1]},"items":[{",".join(items)}]}}')
+    return json_response(jsontext.with_member(jsontext.dumps(members).decode(), "items", f"[{','.join(items)}]"))
 
 
 def _too_large(limit: int) -> Problem:

@@ -1,4 +1,4 @@
-"""What ASGI lacks: a way to drop a connection, and word that the client has hung up, even after the reply."""
+"""What ASGI lacks: a way to drop a connection, and a callback when the client hangs up, even after the reply."""
 
 import asyncio
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def transport_of(scope: Scope) -> asyncio.Transport:
 
 
 def call_on_hang_up(scope: Scope, callback: Callable[[], None]) -> None:
-    """Until the connection carries another request, or the server closes it."""
+    """The callback stays registered until the connection carries another request, or the server closes it."""
     connection: HttpProtocol = scope["extensions"]["offpath"]["connection"]
     if connection.hung_up:
         callback()

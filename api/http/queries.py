@@ -14,7 +14,7 @@ _repeatable_by_endpoint: dict[Callable[..., Any], dict[str, bool]] = {}
 
 async def refuse_ignored_parameters(request: Request) -> None:
     route: APIRoute = request.scope["route"]
-    if not request.scope["query_string"] or not route.include_in_schema:  # A page's address may be decorated.
+    if not request.scope["query_string"] or not route.include_in_schema:  # Console URLs may carry extras.
         return
     if route.endpoint not in _repeatable_by_endpoint:
         _repeatable_by_endpoint[route.endpoint] = _declared(route)

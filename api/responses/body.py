@@ -8,8 +8,8 @@ from ..http.bodies import validated
 from ..problems import invalid
 from ..schemas.requests import MAX_APPENDED_MESSAGES, MAX_CLIENT_TOOLS, MAX_PARTS, Body, ConversationId, SmallObject
 
-# Values that ask for what Offpath does anyway.
-_AS_IT_IS: dict[str, list[object]] = {
+# Parameter values that are accepted and ignored, because they ask for what Offpath does anyway.
+_NO_OP_VALUES: dict[str, list[object]] = {
     "include": [[]],
     "parallel_tool_calls": [True],
     "reasoning": [{}],
@@ -19,16 +19,16 @@ _AS_IT_IS: dict[str, list[object]] = {
     "text": [{}, {"format": {"type": "text"}}],
     "truncation": ["auto"],
 }
-# These speak to OpenAI's own caches and abuse checks, and change no answer.
+# Ignored: these are for OpenAI's own caches and abuse checks, and do not affect the answer.
 _HINTS = ("prompt_cache_key", "safety_identifier", "user")
-# An output item has these, and may come back as input.
+# Ignored: an output item has these fields, and a client may send it back as input.
 _BOOKKEEPING = ("id", "status", "phase", "annotations", "logprobs", "parsed", "parsed_arguments", "filename")
 
 
 class _Object(Body):
     @model_validator(mode="before")
     @classmethod
-    def _without_what_says_nothing(cls, value: object) -> object:
+    def _drop_ignored_fields(cls, value: object) -> object:
         if not isinstance(value, dict):
             return value
         return {name: member for name, member in value.items() if member is not None and name not in _BOOKKEEPING}
@@ -139,7 +139,7 @@ def checked(body: object) -> ResponseRequest:
         body = {
             name: value
             for name, value in body.items()
-            if value is not None and name not in _HINTS and value not in _AS_IT_IS.get(name, ())
+            if value is not None and name not in _HINTS and value not in _NO_OP_VALUES.get(name, ())
         }
         if unknown := [name for name in body if name not in ResponseRequest.model_fields]:
             faults = ((name, "Offpath cannot honour this parameter, so leave it out") for name in unknown)

@@ -21,7 +21,7 @@ from ..schemas.requests import ClientToolSpec, TurnRequest
 from ..services import caller_of, services_of
 from ..turns.accepting import accept_turn, options_spec
 from .body import FunctionCall, FunctionCallOutput, InputMessage, ResponseRequest
-from .errors import faults_in_our_names
+from .errors import faults_by_responses_field
 from .segments import Description, Json, Segment, find_segment, read_segment
 from .transcript import is_system, missing_output, output_outcome, read_transcript, stray_output, system_texts
 
@@ -37,7 +37,7 @@ async def create(request: Request, body: ResponseRequest) -> str:
     if previous and previous.calls and previous.calls[0]["id"] not in (call["id"] for call in asked):
         raise _outputs_first(body, previous.calls)
     if first:
-        return await _go_on(request, body, description, first, asked)
+        return await _continue_turn(request, body, description, first, asked)
     return await _begin(request, body, description, previous)
 
 
@@ -96,7 +96,7 @@ async def _accept(
     shared = body.model_dump(include={"webhook_url", "vars", "metadata"})
     turn = _turn_request(body, description, message=message, conversation_id=body.conversation, **shared)
     framing = Framing(earlier, later, previous.turn["id"] if previous else None, jsontext.dumps(description), attempt)
-    with _in_our_names():
+    with _with_responses_field_names():
         turn_id, _ = await accept_turn(request, turn, framing, envelope="openai")
     return turn_id
 
@@ -116,7 +116,7 @@ async def _turn_of(request: Request, call_id: str) -> str | None:
     return await services_of(request).store.turns.turn_of_call(caller_of(request).tenant, call_id)
 
 
-async def _go_on(
+async def _continue_turn(
     request: Request, body: ResponseRequest, description: Description, first: Segment, asked: list[Json]
 ) -> str:
     services, turn_id, step = services_of(request), first.turn["id"], asked[0]["step"]
@@ -127,7 +127,7 @@ async def _go_on(
     if changed:
         raise invalid((name, "it cannot change between a function_call and its output") for name in changed)
     description["server_tools"] = first.description["server_tools"]
-    with _in_our_names():
+    with _with_responses_field_names():
         options = await services.turn_builder.options_blob(options_spec(_turn_request(body, description)))
     # The fingerprint is stored, so these names are part of the store's format.
     results = {
@@ -151,7 +151,7 @@ async def _go_on(
 
 
 def _outcomes(settings: Settings, body: ResponseRequest, asked: list[Json]) -> dict[str, CallOutcome]:
-    """Whatever comes before the input's own copy of these calls only retells what the turn holds."""
+    """Skips the input before its copy of these calls, since that only repeats history that the turn already has."""
     wanted = {call["id"] for call in asked}
     copies = (n for n, item in enumerate(body.input) if isinstance(item, FunctionCall) and item.call_id in wanted)
     start = next(copies, 0)
@@ -183,11 +183,11 @@ def _message_too_soon(position: int) -> Problem:
 
 
 @contextmanager
-def _in_our_names() -> Iterator[None]:
+def _with_responses_field_names() -> Iterator[None]:
     try:
         yield
     except (Problem, InvalidRequest) as error:
-        raise invalid(faults_in_our_names(as_problem(error)), error.code) from None
+        raise invalid(faults_by_responses_field(as_problem(error)), error.code) from None
     except Refused as refusal:
         if refusal.code != "no_branch":
             raise

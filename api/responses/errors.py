@@ -36,7 +36,7 @@ def sdk_error(problem: Problem, may_repeat: bool = True) -> Response:
     return Response(jsontext.dumps({"error": error_object(problem)}), status, headers, "application/json")
 
 
-def faults_in_our_names(problem: Problem) -> list[tuple[str, str]]:
+def faults_by_responses_field(problem: Problem) -> list[tuple[str, str]]:
     """The faults of a turn's request, under the names that its fields have in the Responses API."""
     return [(_TURN_FIELD.sub(lambda name: _TURN_FIELDS[name[1]], field), cause) for field, cause in _faults(problem)]
 
@@ -57,7 +57,7 @@ class SdkRoute(APIRoute):
                 return await handle(request)
             except (Problem, InvalidRequest, Refused, StoreUnavailable, RequestValidationError) as error:
                 problem = as_problem(error)
-                # The turn may be under way, and a second one would run its tools again.
+                # The turn may have started. A retry that cannot join it would start another and rerun its tools.
                 unsure = problem.code in ("store_unavailable", "wait_interrupted") and request.method == "POST"
                 joins = "idempotency-key" in request.headers or retry_count(request) is not None
                 return sdk_error(problem, may_repeat=joins or not unsure)

@@ -35,8 +35,8 @@ async def frames(request: Request, segment: Segment, starting_after: int) -> Asy
         yield stream.take()
     try:
         stream.finish(await _final(request, segment))
-    except (Problem, StoreUnavailable) as error:  # To end in silence would pass a part off as the whole.
-        stream.break_off(error_object(as_problem(error)))
+    except (Problem, StoreUnavailable) as error:  # Without an error event, a partial answer would look complete.
+        stream.send_error(error_object(as_problem(error)))
     yield stream.take()
 
 

@@ -1,7 +1,9 @@
-"""The SDKs' own retries. They carry a count and no key, so each attempt's connection is watched to see how it ended.
+"""Matches an OpenAI SDK's automatic retry to the turn that its earlier attempt started.
+
+A retry carries a count but no idempotency key, so each attempt's connection is watched to see how it ended:
 
 - lost: the client hung up or timed out before the reply, the reply broke off, or it was an error that SDKs retry.
-- doubtful: the reply was sent, but the client then hung up as one does that never got it.
+- doubtful: the reply was sent, but the client hung up right afterwards or near its timeout, so may not have got it.
 - answered: anything else. No retry may join it.
 """
 
@@ -37,7 +39,7 @@ def retry_count(request: Request) -> int | None:
 
 
 async def watch_reply(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """Run `app`, and tell the attempt that it may begin how its reply goes."""
+    """Run `app`. If it begins an Attempt, tell that attempt when its reply starts and whether it arrived."""
     arrived = False
 
     async def send_and_note(message: Message) -> None:
@@ -94,7 +96,7 @@ class Retries:
         task.add_done_callback(self._sending.discard)
 
     async def close(self) -> None:
-        """An answered attempt that was left held would pass for one whose process was killed."""
+        """Reports the last endings. Otherwise an answered attempt would look like one whose process was killed."""
         if self._unreported:
             await self._report([*self._unreported.values()])
 
@@ -129,7 +131,7 @@ class Attempt:
         timeout = _client_timeout(request)
         # A proxy or a dead link may never pass the hang-up on.
         self._timer = None if timeout is None else self._loop.call_later(timeout, self._on_give_up)
-        self._patient_until = 0 if timeout is None else self._loop.time() + timeout - PROMPT_SECONDS
+        self._near_timeout_at = 0 if timeout is None else self._loop.time() + timeout - PROMPT_SECONDS
         call_on_hang_up(request.scope, self._on_give_up)
 
     async def earlier_turn(self) -> str | None:
@@ -139,7 +141,7 @@ class Attempt:
         takeover = await self._retries.store.take_over(self.stored, None)
         while "since" in takeover:
             await asyncio.sleep(POLL_SECONDS)
-            if self._gave_up:  # The turn is for the client's next retry to take.
+            if self._gave_up:  # Leave the turn for the client's next retry.
                 raise Problem(503, "wait_interrupted", "The request timed out before its earlier attempt was found.")
             takeover = await self._retries.store.take_over(self.stored, takeover["since"])
         return takeover.get("turn")
@@ -166,7 +168,7 @@ class Attempt:
             self._gave_up = True
             if self.turn:
                 self._end("lost")
-        elif self.turn and not self._replied_at + PROMPT_SECONDS < now < self._patient_until:
+        elif self.turn and not self._replied_at + PROMPT_SECONDS < now < self._near_timeout_at:
             self._end("doubtful")
 
     def _end(self, outcome: Outcome) -> None:

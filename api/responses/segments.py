@@ -29,7 +29,7 @@ class Description(TypedDict):
     echo: Json  # Fields that the response repeats.
     system: list[str]  # System messages so far. Unlike instructions, they carry over to a response that follows.
     server_tools: list[str] | None
-    fixed: dict[str, str]  # A fingerprint of each field that holds for the whole turn.
+    fixed: dict[str, str]  # A fingerprint of each field that cannot change during the turn.
 
 
 class Segment:
@@ -52,13 +52,13 @@ class Segment:
         return f"msg{self.turn['id'].removeprefix('turn')}_{step}_{attempt}"
 
     def output(self) -> list[Json]:
-        """Only the answer is a message, as `output_text` joins them all, and only what the client runs is a call."""
+        """The client's calls, or else the final answer. Earlier text is left out: `output_text` joins all messages."""
         if self.calls or not self.turn["answer"]:
             return [_function_call(call) for call in self.calls]
         item_id = self.message_id(self._stored["step"], self._stored["attempt"])
         return [message(item_id, self.status, self.turn["answer"])]
 
-    def under_way(self, output: list[Json], status_text: str | None) -> Json:
+    def in_progress(self, output: list[Json], status_text: str | None) -> Json:
         previous = [0, *(step for step in self._asked if step < self.step)][-1]
         begun = max((call["ended_at"] for call in self._asked.get(self.step, ())), default=self.turn["created_at"])
         return {
@@ -84,8 +84,8 @@ class Segment:
 
     def response(self) -> Json:
         if self.status == "in_progress":
-            return self.under_way([], self.turn["status_text"])
-        response = self.under_way(self.output(), None) | {"status": self.status, "usage": self._usage()}
+            return self.in_progress([], self.turn["status_text"])
+        response = self.in_progress(self.output(), None) | {"status": self.status, "usage": self._usage()}
         error = self.turn["error"]
         if self.status == "completed":
             response["completed_at"] = int(self.calls[0]["created_at"] if self.calls else self.turn["ended_at"])

@@ -1,6 +1,6 @@
-"""A turn's events, retold as those of one response.
+"""Translates a turn's events into the stream events of one response.
 
-Text is sent before anyone knows that it is the answer. If its step is then tried again, or asks for calls, its item
+Text is sent before it is known to be the final answer. If its step is then tried again, or asks for calls, its item
 is closed as `incomplete` and left out of the final response. No output index is ever used twice.
 """
 
@@ -23,7 +23,7 @@ class Stream:
         self._message_id: str | None = None  # For the attempt under way, once the log has reached this segment.
         self._pieces: list[str] = []  # Of the open message.
         for kind in ("created", "in_progress"):
-            self._send(kind, response=segment.under_way([], None))
+            self._send(kind, response=segment.in_progress([], None))
 
     def take(self) -> bytes:
         """What there is to send, or else a comment that keeps the connection open."""
@@ -45,7 +45,7 @@ class Stream:
         elif event.type == "status":
             status = jsontext.loads(event.data)
             if status["status"] in ("looking_it_up", "needs_input"):
-                self._send("in_progress", response=self._segment.under_way(self._done, status["status_text"]))
+                self._send("in_progress", response=self._segment.in_progress(self._done, status["status_text"]))
 
     def finish(self, segment: Segment) -> None:
         response = segment.response()
@@ -58,8 +58,8 @@ class Stream:
         self._abandon_text()
         self._send(_ENDINGS[segment.status], response=response)
 
-    def break_off(self, error: Json) -> None:
-        """It takes no number of its own, so that a client can resume after the last that it saw."""
+    def send_error(self, error: Json) -> None:
+        """Sends an error under the last sequence number, so that a client can resume from there and miss nothing."""
         number = max(self._number, self._starting_after)
         self._frame({**error, "type": "error", "sequence_number": number, "error": error})
 

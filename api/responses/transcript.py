@@ -22,7 +22,7 @@ _DATA_URL = re.compile(r"data:([^;,]{1,100})(?:;[^;,]{1,100}){0,5};base64,")
 
 class Transcript(NamedTuple):
     earlier: list[Entry]
-    message: list[TextPart | MediaPart]  # The user's last.
+    message: list[TextPart | MediaPart]  # The user's last message.
     later: list[Entry]
 
 

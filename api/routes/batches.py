@@ -101,7 +101,7 @@ async def read_results(
         async for calls in batches.calls(tenant, batch_id, statuses, 0 if after is None else after + 1):
             yield writer.write(calls)
             calls.clear()
-            yield ""  # Where a slow reader is waited for, with no page in hand: see backlog.py.
+            yield ""  # Waits for a slow reader here, while no page is in memory. See api/http/backlog.py.
 
     headers = STREAM_HEADERS | {"X-Content-Type-Options": "nosniff"}
     return StreamingResponse(text(), headers=headers, media_type=writer.media_type)
@@ -116,7 +116,7 @@ async def pause_batch(request: Request, batch_id: str) -> Response:
 
 @router.post("/{batch_id}/resume", response_model=Batch, openapi_extra=body_schema(ResumeRequest, required=False))
 async def resume_batch(request: Request, batch_id: str) -> Response:
-    """Go on after a pause. `max_failures` counts from zero again. `concurrency` also reaches a running batch."""
+    """Resume after a pause. `max_failures` counts from zero again. `concurrency` also applies to a running batch."""
     body = await read_body(request, ResumeRequest)
     await _control(request, batch_id, "resume", concurrency=body.concurrency)
     return await read_batch(request, batch_id)

@@ -77,12 +77,12 @@ def _decision(request: Request, body: DecisionRequest, effect: list[object]) -> 
 
 
 async def _check_edit(request: Request, call_id: str, arguments: dict[str, object]) -> tuple[bytes, str | None]:
-    """Returns the arguments to run, and the signature by which a step knows a repeat of the edited call."""
+    """Returns the arguments to run, and the signature that lets a step detect a repeat of the edited call."""
     services = services_of(request)
     call = jsontext.loads(await services.store.turns.read_call(address_of(request, call_id)))
     tool = services.toolbox.tools.get(call["name"])
     may_edit = call["approver"] == "user" or not by_link(request)
-    if tool and may_edit and call["status"] == "needs_approval":  # Or the store has the better answer.
+    if tool and may_edit and call["status"] == "needs_approval":  # Otherwise the store gives a better error.
         try:
             return await check_threads.run(partial(_edited, tool, arguments))
         except Rejected as rejection:

@@ -1,4 +1,4 @@
-"""What probes and monitors ask."""
+"""Health checks and metrics."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

@@ -16,7 +16,7 @@ from ..turns.following import follow_events, wait_for_turn
 from ..turns.views import by_link, event_view, item_view, turn_view
 
 MAX_WAIT_SECONDS = 300
-STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Or a proxy holds events back.
+STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # Stops proxies from buffering events.
 IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -89,7 +89,7 @@ async def stream_events(
     start = last_event_id if last_event_id is not None else after or 0
     log = await services.store.turns.events(tenant, turn_id, 2**31)
     if log.ended and start >= log.total:
-        return Response(status_code=204)  # Which tells an EventSource not to connect again.
+        return Response(status_code=204)  # Tells an EventSource not to reconnect.
 
     # Not fastapi.sse: FastAPI 0.120 lacks it, and it takes 30 times as long over an event of 1 MB.
     async def frames() -> AsyncIterator[str]:

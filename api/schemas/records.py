@@ -72,7 +72,7 @@ class Turn(BaseModel):
     error: Error | None
     usage: Usage | None = None
     metadata: dict[str, Any] = {}
-    created_at: float = Field(description="Seconds since 1970, as every time here.")
+    created_at: float = Field(description="Seconds since 1970, like every time in this API.")
     ended_at: float | None
     links: TurnLinks
 

@@ -81,7 +81,7 @@ def _keys(value: object) -> Any:
 
 
 def plain_content(content: Content) -> str | list[history.TextPart | history.MediaPart]:
-    """As the core takes it."""
+    """The content as the plain dicts that offpath.turns takes."""
     if isinstance(content, str):
         return content
     return [
@@ -103,7 +103,7 @@ class TurnRequest(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "Where is order 4821?"}]})
 
     message: Content
-    conversation_id: ConversationId | None = Field(None, description="Any id of yours. Its first use begins it.")
+    conversation_id: ConversationId | None = Field(None, description="Any id you choose. A new id starts one.")
     webhook_url: str | None = None
     webhook_events: list[TurnEvent] | None = Field(None, max_length=20)
     system: str | None = Field(None, description="Replaces OFFPATH_SYSTEM for this turn.")
@@ -117,7 +117,7 @@ class TurnRequest(Body):
 
 class DecisionRequest(Body):
     by: str | None = Field(None, min_length=1, max_length=200, description="Who decides. It needs an API key.")
-    reason: str | None = Field(None, max_length=4000, description="The model sees a denial's.")
+    reason: str | None = Field(None, max_length=4000, description="Shown to the model if the call is denied.")
 
 
 class Approval(DecisionRequest):
@@ -129,7 +129,7 @@ class CallResult(Body):
     error: str | None = Field(None, min_length=1, max_length=4000, description="The model sees it.")
 
     @model_validator(mode="after")
-    def _one_of_the_two(self) -> Self:
+    def _result_or_error(self) -> Self:
         if self.error is None and "result" not in self.model_fields_set:
             raise ValueError("send `result` or `error`")
         if self.error is not None and self.result is not None:

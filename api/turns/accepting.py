@@ -1,4 +1,4 @@
-"""Accepting a turn: have the core build it from the request, then put it on disk. The model is not waited for."""
+"""Accepting a turn: build it from the request with TurnBuilder, then store it. This does not wait for the model."""
 
 from fastapi import Request
 

@@ -31,9 +31,9 @@ async def wait_for_turn(
 async def follow_events(
     services: Services, tenant: str, turn_id: str, after: int, brief: bool = False
 ) -> AsyncIterator[list[Event]]:
-    """The events past `after`, in bunches, until the last. A bunch is emptied once the next is asked for.
+    """Yields the events past `after`, in lists, until the turn ends. Each list is cleared when the next is asked for.
 
-    An empty bunch follows a large one, and comes when nothing has happened for a while.
+    An empty list comes after a large one, and whenever nothing has happened for a while.
     It stops early if the turn is deleted or this process is shutting down, and waits out a Redis outage.
     """
     watcher = services.watcher
@@ -46,9 +46,9 @@ async def follow_events(
                 after = page.events[-1].id
                 is_large = sum(len(event.record or event.data) for event in page.events) > SLICE_BYTES // 2
                 yield page.events
-                page.events.clear()  # Or every reader would hold its last bunch for as long as it waits.
+                page.events.clear()  # Otherwise every waiting reader would keep its last events in memory.
                 if is_large:
-                    yield []  # Where a slow reader is waited for: see backlog.py.
+                    yield []  # Waits for a slow reader here. See api/http/backlog.py.
             if page and after < page.total:
                 continue
             if page and page.ended:

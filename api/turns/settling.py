@@ -20,7 +20,7 @@ def address_of(request: Request, call_id: str) -> CallAddress:
 
 
 async def give_result(request: Request, call_id: str, body: CallResult) -> str | None:
-    """Returns the call's JSON, unless it is a batch's and has been filed with the results."""
+    """Returns the call's JSON, or None for a batch's call whose record has been moved into the batch's results."""
     services = services_of(request)
     outcome = outcome_of(services.settings, body)
     by_callback = caller_of(request).callback is not None

@@ -35,12 +35,12 @@ def by_link(request: Request) -> bool:
 def turn_view(request: Request, turn_id: str, turn_json: str) -> str:
     caller = caller_of(request)
     if caller.token:
-        turn_json = jsontext.dumps(_visitor_turn(jsontext.loads(turn_json))).decode()
+        turn_json = jsontext.dumps(_turn_for_link(jsontext.loads(turn_json))).decode()
     return services_of(request).links.add_to(turn_json, caller.origin, caller.tenant, turn_id, caller.token)
 
 
 def call_view(request: Request, call_json: str) -> str:
-    return jsontext.dumps(_visitor_call(jsontext.loads(call_json))).decode() if by_link(request) else call_json
+    return jsontext.dumps(_call_for_link(jsontext.loads(call_json))).decode() if by_link(request) else call_json
 
 
 def item_view(request: Request, item: Item) -> str:
@@ -56,12 +56,15 @@ def event_view(request: Request, turn_id: str, event: Event) -> str:
     return jsontext.with_member(event.data, "turn", turn_view(request, turn_id, event.record))
 
 
-def _visitor_turn(turn: dict[str, Any]) -> dict[str, Any]:
+def _turn_for_link(turn: dict[str, Any]) -> dict[str, Any]:
     error = turn["error"] and {"code": turn["error"]["code"], "message": "The turn did not complete."}
-    return {name: turn[name] for name in _TURN_FIELDS} | {"calls": [*map(_visitor_call, turn["calls"])], "error": error}
+    return {name: turn[name] for name in _TURN_FIELDS} | {
+        "calls": [*map(_call_for_link, turn["calls"])],
+        "error": error,
+    }
 
 
-def _visitor_call(call: dict[str, Any]) -> dict[str, Any]:
+def _call_for_link(call: dict[str, Any]) -> dict[str, Any]:
     shown = {name: call[name] for name in _CALL_FIELDS}
     to_approve = call["status"] == "needs_approval" and call["approver"] == "user"
     if to_approve or (call["status"] == "needs_result" and call["client"]):
