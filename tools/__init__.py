@@ -1,1 +1,1 @@
-"""Tools in the box."""
+"""The example tools, and the adapters that make tools of Celery tasks, HTTP endpoints and MCP servers."""

@@ -42,7 +42,7 @@ class CeleryTool(FunctionTool):
         if not options.description and inspect.getdoc(task.run) == inspect.getdoc(Task.run):
             raise ValueError("it has no description; give its `run` a docstring that tells the model what it does")
         name = options.name or task.__name__
-        # Whatever it is declared to be, Offpath sends it once.
+        # Offpath sends a task only once, even if it is declared idempotent.
         super().__init__(task.run, options.model_copy(update={"name": name, "idempotent": False}), origin)
         if self.takes_context:
             raise ValueError("a Celery task gets no Context; bind it, and read `self.request.offpath`")
@@ -58,7 +58,7 @@ class CeleryTool(FunctionTool):
         app = self._task.app
         # The task fills in its own defaults, which may not survive the serializer.
         given = {name: value for name, value in validated.items() if value != self._defaults[name]}
-        arguments = _portable(given, self._task.serializer)
+        arguments = _serializable(given, self._task.serializer)
         known = ("tenant", "vars", "turn_id", "conversation_id", "batch_id")
         options = {
             "task_id": ctx.call_id,
@@ -83,7 +83,7 @@ class CeleryTool(FunctionTool):
         raise Ended(Outcome("sent"))
 
     def poll(self, call_ids: Sequence[str], to_revoke: Sequence[str]) -> dict[str, Outcome]:
-        """The outcomes of those that have ended. Of the rest, it revokes `to_revoke`."""
+        """Returns the outcomes of the tasks that have ended, and revokes those in `to_revoke` that have not."""
         backend, ended = self._task.backend, {}
         try:
             for call_id in call_ids:
@@ -100,7 +100,7 @@ class CeleryTool(FunctionTool):
         return ended
 
     def _revoke(self, call_ids: list[str]) -> None:
-        """Never holds up the other calls' results."""
+        """Never raises or waits for the broker, so that the other calls' results are not delayed."""
         try:
             with self._task.app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)  # Celery would wait for the broker to come back.
@@ -130,17 +130,17 @@ def _check_results_come_back(task: Any) -> None:
         raise ValueError("the task ignores its result; declare it with ignore_result=False")
 
 
-def _portable(value: Any, serializer: str) -> Any:
-    """What the serializer takes stays as it is. The rest goes in the form that Pydantic would read it from."""
+def _serializable(value: Any, serializer: str) -> Any:
+    """Leaves alone what the serializer accepts, and converts the rest to a form that Pydantic can parse back."""
     with suppress(EncodeError):
         serialization.dumps(value, serializer)
         return value
     if isinstance(value, Secret | SecretStr | SecretBytes):
-        return _portable(value.get_secret_value(), serializer)
+        return _serializable(value.get_secret_value(), serializer)
     if not isinstance(value, dict | list):
         value = _as_python(value, by_alias=True, exclude_unset=True, round_trip=True)
     if isinstance(value, dict):
-        return {to_jsonable_python(key): _portable(item, serializer) for key, item in value.items()}
+        return {to_jsonable_python(key): _serializable(item, serializer) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_portable(item, serializer) for item in value]
+        return [_serializable(item, serializer) for item in value]
     return to_jsonable_python(value)

@@ -18,7 +18,7 @@ from pydantic import Field
 from offpath import Context, Grounded, ToolError, lifespan, tool
 from offpath.settings import load_settings
 
-SECONDS_PER_MONTH = 0.5  # Stands for a slow query, so that there is progress to watch.
+SECONDS_PER_MONTH = 0.5  # Simulates a slow query, so that there is progress to watch.
 Room = Literal["living room", "kitchen", "bedroom", "office"]
 Colour = Literal["white", "warm white", "red", "orange", "yellow", "green", "blue", "purple", "pink"]
 Address = Annotated[str, Field(max_length=254, pattern=r"^[A-Za-z0-9_%+.-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+$")]
@@ -96,7 +96,7 @@ def set_light(
     path = ctx.state["folder"] / "lights" / f"{room}.json"  # A file, so that every worker sees the same light.
     before = json.loads(path.read_bytes()) if path.exists() else {"colour": "white"}
     light = {"room": room, "on": brightness > 0, "colour": colour or before["colour"], "brightness": brightness}
-    _write_whole(path, json.dumps(light).encode(), ctx)
+    _write_atomically(path, json.dumps(light).encode(), ctx)
     return light
 
 
@@ -149,7 +149,7 @@ def send_email(
     message["Date"] = formatdate()
     message.set_content(body)
     name = f"{_file_name(ctx)}.eml"
-    _write_whole(ctx.state["folder"] / "outbox" / name, bytes(message), ctx)
+    _write_atomically(ctx.state["folder"] / "outbox" / name, bytes(message), ctx)
     return {"sent": True, "to": to, "file": f"outbox/{name}"}
 
 
@@ -161,7 +161,7 @@ def _file_name(ctx: Context) -> str:
     return hashlib.sha256(ctx.call_id.encode()).hexdigest()[:16]
 
 
-def _write_whole(path: Path, content: bytes, ctx: Context) -> None:
+def _write_atomically(path: Path, content: bytes, ctx: Context) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{_file_name(ctx)}")
     draft.write_bytes(content)

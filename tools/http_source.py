@@ -23,11 +23,11 @@ from offpath.toolkit.options import Options, checked
 from offpath.toolkit.results.outcome import Ended, failure, internal_failure, too_large, unanswered
 from offpath.webhooks.signing import signed_headers
 
-from .source_file import Address, Expanded, Headers, blaming, read_entries
+from .source_file import Address, Expanded, Headers, as_setup_error, read_entries
 
 CONNECT_SECONDS = 10
 MAX_WAIT_SECONDS = 3600
-# Shorter than servers keep one, since a request that meets a closing connection has an unknown outcome.
+# Shorter than servers' keep-alive, since a request sent on a closing connection has an unknown outcome.
 IDLE_CONNECTION_SECONDS = 1
 
 
@@ -38,7 +38,7 @@ def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
     for key, entry in entries.items():
         origin = f"HTTP tool {key} ({path})"
         name = key if SERVER_NAME.fullmatch(key) else plain_names[key]
-        with blaming(origin):
+        with as_setup_error(origin):
             toolbox.add(HttpTool(name, key, checked(_Endpoint, entry), origin, pool, settings.max_result_bytes))
     toolbox.connections.append(pool.opened)
 
@@ -51,12 +51,12 @@ class _Endpoint(Options):
     url: Address
     parameters: dict[str, Any] = {}  # noqa: RUF012
     headers: Headers = {}  # noqa: RUF012
-    # Not the webhook secret: a tenant can read that one, and could then call the endpoint past every check.
+    # Not the webhook secret: a tenant can read that one, and could then call the endpoint directly, unchecked.
     secret: Expanded = Field("", validate_default=True)
 
     @field_validator("headers")
     @classmethod
-    def _not_the_signature(cls, headers: dict[str, str]) -> dict[str, str]:
+    def _no_signature_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         if any(name.lower().startswith("webhook-") for name in headers):
             raise ValueError("the webhook-* headers are set by Offpath")
         return headers
@@ -80,7 +80,7 @@ class _Pool:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS),
             headers={"Content-Type": "application/json", "User-Agent": "Offpath"},
-            cookie_jar=aiohttp.DummyCookieJar(),  # One user's cookie must not ride on another's call.
+            cookie_jar=aiohttp.DummyCookieJar(),  # One user's cookie must not be sent with another's call.
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
         ) as self.session:
             yield
@@ -155,6 +155,6 @@ def _fault(reply: aiohttp.ClientResponse, content: bytes) -> Exception:
 
 
 def _describe(ctx: Context) -> dict[str, Any]:
-    """What the endpoint is told of its call."""
+    """The context fields that are sent to the endpoint."""
     fields = {name: getattr(ctx, name) for name in _CONTEXT_FIELDS}
     return fields | {"callback_url": ctx.callback_url if ctx.make_callback_url else None}

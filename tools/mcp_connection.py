@@ -66,7 +66,7 @@ class Server:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator["Connection"]:
-        """Raises Unreachable. Calls that come together share one attempt to connect."""
+        """Raises Unreachable. Concurrent calls share one attempt to connect."""
         if self._current is None or self._current.retired:
             self._current = Connection(self._route, self._max_message_bytes)
             holder = asyncio.create_task(self._current.hold())
@@ -141,7 +141,7 @@ class Connection:
                 http = httpx2.AsyncClient(
                     headers=route.headers,
                     timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # The tool's own timeout covers the rest.
-                    # Idle for less than servers allow: a call that meets a closing connection has an unknown outcome.
+                    # Shorter than servers' keep-alive: a call sent on a closing connection has an unknown outcome.
                     limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
                     event_hooks={"response": [self._note_response]},
                 )
@@ -184,7 +184,7 @@ class Connection:
 
 
 class _Watched:
-    """A stream of messages that reports its end. The SDK would only tell the next call, too late to spare it."""
+    """A stream of messages that reports when it closes. With the SDK alone, the next call would find out by failing."""
 
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
         self._stream = stream

@@ -19,7 +19,7 @@ from offpath.toolkit.options import Options, checked
 from offpath.toolkit.results.outcome import Ended, log, unanswered
 
 from .mcp_connection import Route, Server, Unreachable
-from .source_file import blaming, read_entries
+from .source_file import as_setup_error, read_entries
 
 # Other programs keep these in the same file. Any other unknown key is refused, since it may be a misplaced approval.
 _FOREIGN_KEYS = {"alwaysAllow", "autoApprove", "description", "disabled", "timeout", "transportType"}
@@ -38,7 +38,7 @@ def load(path: Path, toolbox: Toolbox, settings: Settings) -> None:
     for name, values in read_entries(path, "mcpServers").items():
         origin = f"MCP server {name} ({path})"
         if not values.get("disabled"):
-            with blaming(origin):
+            with as_setup_error(origin):
                 entries[origin] = _entry({key: values[key] for key in values if key not in _FOREIGN_KEYS})
     servers = {origin: Server(entry, settings.max_result_bytes) for origin, entry in entries.items()}
     unlisted = {origin: server for origin, server in servers.items() if origin not in toolbox.mcp_listings}
@@ -79,8 +79,8 @@ def _add_tools(toolbox: Toolbox, server: Server, entry: _Entry, listed: list[typ
         if remote.execution and remote.execution.task_support == "required":
             log.warning("%s: %s is left out, because it runs only as an MCP task", origin, remote.name)
             continue
-        with blaming(f"{origin}, tool {remote.name}"):
-            # The server's own hints are not read: only the operator may say that a repeat is harmless.
+        with as_setup_error(f"{origin}, tool {remote.name}"):
+            # The server's own hints are not read: only the operator may declare a tool idempotent.
             options = checked(Options, entry.defaults | entry.tools.get(remote.name, {}))
             tool = McpTool(server, remote, options.name or names[entry.prefix + remote.name], options, origin)
         try:

@@ -19,7 +19,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 def read_entries(path: Path, section: str) -> dict[str, dict[str, Any]]:
     """The named entries under the file's `section` key."""
     try:
-        document = json.loads(path.expanduser().read_bytes(), object_pairs_hook=_without_repeats)
+        document = json.loads(path.expanduser().read_bytes(), object_pairs_hook=_reject_duplicate_keys)
     except OSError as error:
         raise SetupError(f"Could not read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -34,7 +34,7 @@ def read_entries(path: Path, section: str) -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
-def blaming(origin: str) -> Iterator[None]:
+def as_setup_error(origin: str) -> Iterator[None]:
     """Turn a fault in an entry into a start-up message that says where it is."""
     try:
         yield
@@ -42,7 +42,7 @@ def blaming(origin: str) -> Iterator[None]:
         raise SetupError(f"{origin}: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     # The later one would silently replace the earlier, with its approval and its limits.
     found: dict[str, Any] = {}
     for key, value in pairs:

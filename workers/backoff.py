@@ -9,6 +9,6 @@ MAX_SECONDS = 60
 
 
 def retry_delay(retried: int, asked_for: float | None) -> int:
-    """In milliseconds. Jitter only lengthens it, so no attempt comes before it was asked for."""
+    """In milliseconds. Jitter only lengthens it, so a retry never comes sooner than `asked_for`."""
     seconds = min(FIRST_SECONDS * 2 ** min(retried, 20), MAX_SECONDS) if asked_for is None else asked_for
     return milliseconds(seconds * random.uniform(1, 1.25))

@@ -20,7 +20,7 @@ from .processes.supervisor import Group
 
 RETRIES_ON_REQUEST = 3  # For a tool that raises Retry but sets no `retries`.
 MAX_BROKEN_STARTS = 8  # With the store's back-off, about half a minute.
-# The tool did its work, and would give the same again; or it may not run again at all.
+# With these errors, a retry would give the same result or is not allowed.
 _NOT_WORTH_RETRYING = ("result_too_large", "invalid_result", "not_repeated")
 
 
@@ -35,13 +35,13 @@ async def run_call(worker: Worker, job: Job[CallClaim]) -> CallOutcome:
         return {"status": "declined", "queue": queue}
     if claim["idempotent"] and not tool.options.idempotent:
         claim["idempotent"] = False
-        if not claim["repeat"]:  # A repeat is refused, and must still show as one if it is given back first.
+        if not claim["repeat"]:  # A repeat stays marked as one, so it is still refused if it is requeued first.
             await worker.calls.mark_not_idempotent(claim["ticket"])
     return await (_send_task if tool.runs_elsewhere else _attempt)(worker, job, tool, group)
 
 
 async def _send_task(worker: Worker, job: Job[CallClaim], tool: Tool, group: Group) -> CallOutcome:
-    """The store is told first, so that whatever becomes of this worker, the result is fetched or the task revoked."""
+    """Tells the store before sending, so that even if this worker dies, the result is fetched or the task revoked."""
     if not (watch := await worker.calls.watch_task(worker.id, job.claim["ticket"])):
         return {"status": "declined"}
     outcome = await _attempt(worker, job, tool, group)
@@ -88,7 +88,7 @@ def _group_of(worker: Worker, tool: Tool, claim: CallClaim) -> Group:
     isolated = "process" in (tool.runs_in, claim["queue"].rpartition(".")[2])
     if isolated or worker.processes.quarantine.is_isolated(tool.name):
         return Group(isolated=True, mcp=tool.needs_mcp)
-    # Another worker may have seen it at a crash, which this one must not have to see for itself.
+    # A call that was suspected in a crash, perhaps on another worker, must not get to crash our shared process too.
     apart = "(suspects)" if claim["suspect"] else None
     return Group("chat" if tool.needs_mcp else claim["lane"], apart, mcp=tool.needs_mcp)
 
@@ -137,7 +137,7 @@ def _decide(worker: Worker, tool: Tool, claim: CallClaim, outcome: Outcome) -> C
 
 
 def _time_out(worker: Worker, job: Job[CallClaim], tool: Tool, seconds: float) -> None:
-    if job.stopped:  # It was cancelled, and has its ending already.
+    if job.stopped:  # It was cancelled, so its outcome is already recorded.
         return
     claim = job.claim
     outcome = timed_out(seconds, claim["idempotent"])

@@ -9,20 +9,21 @@ from offpath.store.claims import Claim, Room
 
 PLENTY_OF_SLOTS = 100
 MAX_MEDIUM_BYTES = 1024 * 1024  # As in the store's engine/sizes.lua.
-FOLLOWERS_PART_OF_BYTES = 32  # Many finishes are under way at once, so each is offered only a part of what is free.
+# A follower is work that a job's finish makes ready, and that the worker claims in the same round trip.
+FOLLOWER_BYTES_DIVISOR = 32  # Many finishes run at once, so each may reserve only 1/32 of the free bytes.
 
 
 class Capacity:
-    """With `shared_out`, no tenant may fill it: that is for work whose duration the tenant decides."""
+    """With `fair_share`, no one tenant may fill it. That is for webhooks, whose duration the tenant controls."""
 
-    def __init__(self, slots: int, budget: int, shared_out: bool) -> None:
+    def __init__(self, slots: int, budget: int, fair_share: bool) -> None:
         self.free = slots
-        self.backlog = False  # As the last claim found the queue.
+        self.backlog = False  # These two are copied from the last Claims.
         self.held_back = False
         self.slots = slots
         self._budget = budget
         self._bytes = {"medium": budget, "large": budget}
-        self._held: dict[str, Counter[str]] | None = defaultdict(Counter) if shared_out else None
+        self._held: dict[str, Counter[str]] | None = defaultdict(Counter) if fair_share else None
         self._freed = asyncio.Event()
 
     def take(self, claim: Claim) -> None:
@@ -48,28 +49,28 @@ class Capacity:
 
     @contextmanager
     def reserve_for_queue(self, messages: int) -> Iterator[Room]:
-        """Sets aside what a claim may take, while it is under way."""
+        """Reserves the most that a claim request could take, until the store answers."""
         room: Room = {"slots": self.free, "budget": self._budget, "bytes": dict(self._bytes)}
         if self._held is not None:
             room["held"] = {tenant: dict(held) for tenant, held in self._held.items() if held["slots"]}
-        with self._set_aside(min(messages, self.free), min(messages * MAX_MEDIUM_BYTES, self._bytes["medium"])):
+        with self._reserve(min(messages, self.free), min(messages * MAX_MEDIUM_BYTES, self._bytes["medium"])):
             yield room
 
     def slots_for_followers(self, wanted: int) -> int:
-        if self._held is not None:  # Past the half, work goes through the queue, where the store shares it out.
+        if self._held is not None:  # Once half full, work goes through the queue, where the store shares it fairly.
             return wanted if self.free - wanted >= self.slots / 2 and self._bytes["medium"] >= self._budget / 2 else 0
         return 0 if self.backlog and self.free < wanted + PLENTY_OF_SLOTS else min(wanted, self.free)
 
     @contextmanager
     def reserve_for_followers(self, slots: int) -> Iterator[Room]:
-        """Sets aside what a finish may take, while it is under way. Large work always goes through the queue."""
-        medium = 0 if self.held_back else self._bytes["medium"] // FOLLOWERS_PART_OF_BYTES
+        """Reserves room for a finish's followers, until the store answers. Large work always goes through the queue."""
+        medium = 0 if self.held_back else self._bytes["medium"] // FOLLOWER_BYTES_DIVISOR
         scarce = self.free < slots + PLENTY_OF_SLOTS
-        with self._set_aside(slots, medium):
+        with self._reserve(slots, medium):
             yield {"slots": slots, "budget": self._budget, "bytes": {"medium": medium}, "scarce": scarce}
 
     @contextmanager
-    def _set_aside(self, slots: int, medium_bytes: int) -> Iterator[None]:
+    def _reserve(self, slots: int, medium_bytes: int) -> Iterator[None]:
         self.free -= slots
         self._bytes["medium"] -= medium_bytes
         try:

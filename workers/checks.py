@@ -1,4 +1,4 @@
-"""The checks on a request that may run users' code. That goes to a tool process; without any, nothing does."""
+"""The checks on a requested call. Those that run users' code go to a tool process, and the rest run in the worker."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from .processes.messages import CallFacts, Inspect, Screen
 from .processes.process import Assignment, NotStarted
 from .processes.supervisor import Group
 
-CHECK_SECONDS = 25  # Two in a row still fit in the minute that a step has beyond the model's answer.
+CHECK_SECONDS = 25  # Two in a row still fit in a step's CHECKS_SECONDS (offpath/turns/builder.py).
 
 
 class RequestChecks:

@@ -1,4 +1,4 @@
-"""A call's last outcome, as the store records it and as the model is told it."""
+"""A call's final outcome: what the store records, and the model view."""
 
 from offpath import jsontext
 from offpath.settings import Settings

@@ -1,4 +1,4 @@
-"""Flower, Celery's monitor, as a page that can watch and revoke but that no other site can drive."""
+"""Flower, Celery's monitor, limited to watching and revoking, and closed to requests from other sites."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         options.basic_auth = [settings.flower_auth]
     elif not is_loopback(host):
         raise SetupError(f"Flower would be open to the network on {host}. Set OFFPATH_FLOWER_AUTH to user:password.")
-    # Without a password, Flower's own revoke button needs this. _refusal makes up for what it opens.
+    # Without a password, Flower's own revoke button needs this. _refusal blocks the rest of what it allows.
     os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"
     port = free_port(host, port)
     options.purge_offline_workers = OFFLINE_WORKER_SECONDS
@@ -43,7 +43,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     app = make_app(settings)
     events = EventReader(app, IOLoop.current(), enable_events=False, max_tasks_in_memory=MAX_TASKS)
     flower = _GuardedFlower(
-        options, app, events, transforms=[_OwnPageOnly], redis_url=settings.redis_url, **web_settings
+        options, app, events, transforms=[_SameOriginOnly], redis_url=settings.redis_url, **web_settings
     )
     flower.add_handlers(".*", PAGES)
     PeriodicCallback(flower.inspect_new_workers, INSPECT_MILLISECONDS).start()
@@ -57,7 +57,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
 
 
 def _refusal(request: HTTPServerRequest, has_password: bool) -> str | None:
-    # Another site can point a name of its own at 127.0.0.1, and would then count as the same origin.
+    # DNS rebinding: another site can point its own name at 127.0.0.1, and would then count as the same origin.
     if not has_password and not is_loopback(request.host_name.strip("[]")):
         return "Without OFFPATH_FLOWER_AUTH, Flower answers only to localhost."
     origin = request.headers.get("Origin")
@@ -90,7 +90,7 @@ class _Forbidden(RequestHandler):
         self._why = reason
 
     def check_xsrf_cookie(self) -> None:
-        """Refused either way, and with a better reason."""
+        """Skipped: `prepare` refuses the request anyway, with a clearer reason."""
 
     def prepare(self) -> None:
         self.set_status(403)
@@ -98,7 +98,7 @@ class _Forbidden(RequestHandler):
         self.finish(self._why)
 
 
-class _OwnPageOnly(OutputTransform):
+class _SameOriginOnly(OutputTransform):
     def transform_first_chunk(
         self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
     ) -> tuple[int, HTTPHeaders, bytes]:

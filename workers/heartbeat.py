@@ -1,4 +1,4 @@
-"""One heartbeat for all that a worker has claimed. It has a thread of its own, so a busy event loop is not death."""
+"""One heartbeat for all of a worker's claims. It runs in a thread, so a busy worker is not taken for dead."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ class Heartbeat:
         self._loop = asyncio.get_running_loop()
         self._answered = threading.Event()
         self._answered.set()
-        self._missed = 0  # Counted in beats, not time, so that a process that was frozen whole is not taken for stuck.
+        self._missed = 0  # In beats, not seconds, so that a suspended process does not look like a stuck loop.
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="offpath-heartbeat", daemon=True)
 

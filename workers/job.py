@@ -37,7 +37,7 @@ class Worker:
     sender: Sender
     links: Links
     tracer: Tracer | None
-    task_sent: asyncio.Event = field(default_factory=asyncio.Event)  # To one of the users' Celery apps.
+    task_sent: asyncio.Event = field(default_factory=asyncio.Event)  # Set when a user's Celery task is sent.
 
     def traceparent(self) -> str | None:
         return self.tracer.traceparent() if self.tracer else None

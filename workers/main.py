@@ -44,7 +44,7 @@ from .sweeper import read_inbox, sweep_forever, watch_redis
 log = logging.getLogger("offpath.worker")
 
 HANDLERS: dict[str, Handler] = {"offpath.step": run_step, "offpath.call": run_call, "offpath.delivery": run_delivery}
-LAST_WORDS_SECONDS = 2
+FINAL_WRITES_SECONDS = 2
 OFFER_PERIOD = 20
 
 
@@ -102,24 +102,24 @@ async def _serve(settings: Settings, toolbox: Toolbox, groups: list[str]) -> Non
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, signals.put_nowait, None)
         prepare_to_serve()
-        chores = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_redis(worker))
-        duties = [asyncio.create_task(chore) for chore in (*chores, _offer_tools(worker))]
+        coroutines = (sweep_forever(worker, wake), read_inbox(worker, pool, wake), watch_redis(worker))
+        background = [asyncio.create_task(coroutine) for coroutine in (*coroutines, _offer_tools(worker))]
         if (results := CeleryResults(worker, groups)).tools:
-            duties.append(asyncio.create_task(results.poll_forever()))
+            background.append(asyncio.create_task(results.poll_forever()))
         consumers = pool.open()
         heartbeat.start()
         node.start()
         log.debug("Worker %s is ready", worker.id)
 
-        await _first_of(signals.get(), node.shutdown_requested.wait(), _failure_of([*duties, *consumers]))
+        await _first_of(signals.get(), node.shutdown_requested.wait(), _failure_of([*background, *consumers]))
         await _first_of(drain(pool, settings.shutdown_grace), signals.get())
         for job in list(pool.jobs.values()):
             job.stop()
-        await _first_of(pool.wait_for_jobs(), asyncio.sleep(LAST_WORDS_SECONDS))
+        await _first_of(pool.wait_for_jobs(), asyncio.sleep(FINAL_WRITES_SECONDS))
         heartbeat.stop()
-        await _first_of(worker.store.work.retire(worker.id), asyncio.sleep(LAST_WORDS_SECONDS))
-        for duty in duties:
-            duty.cancel()
+        await _first_of(worker.store.work.retire(worker.id), asyncio.sleep(FINAL_WRITES_SECONDS))
+        for task in background:
+            task.cancel()
         events.close()
 
 

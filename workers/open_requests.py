@@ -1,7 +1,7 @@
 """A worker's open requests to one model.
 
-The store can back off only once it has heard of a refusal. Until then a worker would send every step of a burst, so
-it sends them in waves, about as fast as its CPU allows anyway, and hands the rest back if a wave is refused.
+The store backs off only after a refusal has been reported to it. By then a worker could have sent a whole burst of
+steps. So it sends them in waves, about as fast as its CPU allows anyway, and requeues the rest if a wave is refused.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""The checks between a model's request and a call. The model only requests: nothing runs that fails one."""
+"""Turns the model's requests into planned calls. A request that fails any check is rejected, and never runs."""
 
 import asyncio
 from collections import defaultdict
@@ -22,13 +22,13 @@ from .job import Worker, error_json
 from .processes.messages import CallFacts
 from .turn_options import resolve_options
 
-MAX_FAILURES = 2  # The same call may fail in this many steps. Asked for again, it ends the tool use.
+MAX_FAILURES = 2  # The same call may fail in this many steps. If it is requested again, the model must answer.
 _MAX_NAMES_LISTED = 20
 _MAX_CHARS_SEARCHED_ON_LOOP = 20_000  # Text that is dense with numbers takes up to 2 ms for each 1,000 characters.
 
 
 async def missing_from(entries: list[str], values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """The values that these history entries do not ground. A long search would stall the worker's other turns."""
+    """The values not found in these history entries. A long search uses a thread, so as not to stall other turns."""
     history = map(jsontext.loads, reversed(entries))
     if sum(map(len, entries)) <= _MAX_CHARS_SEARCHED_ON_LOOP:
         return ungrounded(values, history)
@@ -55,13 +55,13 @@ class Planner:
         )
 
     async def plan(self, requests: list[RequestedCall]) -> list[CallPlan]:
-        """It also corrects each request's name, so that the history holds the tool's own."""
+        """Also corrects each request's name in place, so that the history has the tool's real name."""
         for request in requests:
             if request["name"] not in self.turn_options.tools and len(request["name"]) <= 2 * MAX_NAME_CHARS:
                 request["name"] = self._intended(request["name"])
         plans = (self._plan(number, request) for number, request in enumerate(requests, self._claim["calls"] + 1))
         tools = (self.turn_options.tools.get(request["name"]) for request in requests)
-        # Users' code may be slow. Without any, tasks would cost more than the checks.
+        # Users' checks may be slow, so run them concurrently. Otherwise tasks would cost more than the checks do.
         if self._worker.toolbox.has_hooks or any(isinstance(tool, Tool) and tool.has_checks for tool in tools):
             return await asyncio.gather(*plans)
         return [await plan for plan in plans]
@@ -91,7 +91,7 @@ class Planner:
         return plan if plan["arguments"] == requested else plan | {"requested": requested}
 
     def _intended(self, requested: str) -> str:
-        # With the tools that this turn withholds, so that a request for one of those runs no other.
+        # Include the tools that this turn does not offer, so that a request for one is not corrected to another.
         names = self.turn_options.tools.keys() | self._worker.toolbox.tools.keys()
         name = intended_name(requested, names, aliases_of(self.turn_options.declarations))
         return name if name and name in self.turn_options.tools else requested

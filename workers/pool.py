@@ -22,15 +22,15 @@ from .job import Handler, Job, Worker
 log = logging.getLogger("offpath.worker")
 
 MAX_TAKEN_AT_ONCE = 100  # Leaves a share of a burst for other workers.
-SHARED_ROWS = 1 / 16  # These go through the queue, so that a batch spreads to workers that have none of it.
-HELD_BACK_PAUSE = 0.05  # Seconds between looks for new work, while all that is queued must wait.
+QUEUED_ROW_SHARE = 1 / 16  # This share of a batch's rows goes through the queue, so that other workers get some.
+HELD_BACK_PAUSE = 0.05  # Seconds between polls, while all the queued work is held back.
 
 
 class _Queue:
     def __init__(self, url: str, name: str, slots: int, budget: int) -> None:
         self.name = name
         self.reader = QueueReader(url, name)
-        self.capacity = Capacity(slots, budget, shared_out=name == "deliveries")
+        self.capacity = Capacity(slots, budget, fair_share=name == "deliveries")
 
 
 class Pool:
@@ -71,7 +71,7 @@ class Pool:
         """Take nothing new, and wait for what is running."""
         self._draining = True
         for consumer in self._consumers:
-            if consumer not in self._claiming:  # What is being claimed is ours to run.
+            if consumer not in self._claiming:  # Let a claim in progress finish, since we must run its work.
                 consumer.cancel()
         await asyncio.wait(self._consumers)
         await self.wait_for_jobs()
@@ -147,7 +147,7 @@ class Pool:
             queue.capacity.release(claim)
 
     async def _finish(self, claim: Claim, outcome: Outcome) -> None:
-        """Takes on what follows in the same round trip, where there is room for it."""
+        """Records the outcome. If there is room, the same round trip claims the work that it makes ready."""
         worker, room = self._worker, {}
         with ExitStack() as reservations:
             for name, wanted in () if self._draining else _may_follow(claim, outcome).items():
@@ -160,7 +160,7 @@ class Pool:
 
 
 def _may_follow(claim: Mapping[str, Any], outcome: Any) -> Mapping[str, int]:
-    """How much work this outcome may ready in the same turn or batch, by queue."""
+    """How much work this outcome may make ready in the same turn or batch, by queue."""
     if "calls" in outcome:
         queues = [plan["queue"] for plan in outcome["calls"] if plan["status"] == "queued"]
         return Counter(queues[:MAX_TAKEN_AT_ONCE])
@@ -170,8 +170,8 @@ def _may_follow(claim: Mapping[str, Any], outcome: Any) -> Mapping[str, int]:
         return {}
     if claim["shows_model"]:
         return {"steps": 1}
-    # After declining a row, it would only keep taking rows that it cannot run.
-    return {claim["queue"]: 1} if outcome["status"] != "declined" and random.random() > SHARED_ROWS else {}
+    # A worker that declined a row takes no follower, or it would keep taking rows that it cannot run.
+    return {claim["queue"]: 1} if outcome["status"] != "declined" and random.random() > QUEUED_ROW_SHARE else {}
 
 
 def _ids_of(claim: Mapping[str, Any]) -> dict[str, str]:

@@ -13,7 +13,7 @@ log = logging.getLogger("offpath.worker")
 
 REPEATABLE_SECONDS = 30
 REPORT_PERIOD = 30
-SLACK_SECONDS = 15  # Past a call's timeout: for its start, and for recording how it ended.
+SLACK_SECONDS = 15  # Added to a call's timeout, to cover starting it and recording its outcome.
 
 
 async def drain(pool: Pool, grace: float | None) -> None:

@@ -12,7 +12,7 @@ from .job import error_json
 
 log = logging.getLogger("offpath.steps")
 
-MAX_RETRY_AFTER = 600  # For retries that are counted, not timed.
+MAX_RETRY_AFTER = 600  # Seconds. For retries that are limited by count, not by OFFPATH_MODEL_RETRY_TIME.
 MAX_BAD_REPLY_RETRIES = 5
 MAX_OUTAGE_DOUBLINGS = 3  # A step then tries every 4 to 5 s, so it soon notices that the model is back.
 
@@ -35,7 +35,7 @@ def after_error(settings: Settings, claim: StepClaim, error: ModelError, in_flig
 
 
 def _plan_retry(settings: Settings, claim: StepClaim, error: ModelError, in_flight: int) -> StepOutcome | None:
-    """Nothing if the count of retries is used up. The store keeps the time."""
+    """Returns None if no retries are left. The store enforces the time limit on an outage."""
     if settings.model_retries is not None and claim["retried"] >= settings.model_retries:
         return None
     if error.outage and settings.waits_out_outages:

@@ -48,7 +48,7 @@ async def stop_stale(worker: Worker, pool: Pool, tickets: list[str]) -> None:
 
 
 async def read_inbox(worker: Worker, pool: Pool, wake: asyncio.Event) -> None:
-    """The store names work to stop, or with an empty item says that a timer is due before the next sweep."""
+    """Each item is the ticket of work to stop. An empty item means that a timer is due before the next sweep."""
     reader = ListReader(worker.store.url, inbox_key(worker.id), WAKE)
     try:
         while True:

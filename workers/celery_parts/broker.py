@@ -1,4 +1,4 @@
-"""Offpath's Redis as Celery's tools reach it."""
+"""A kombu connection to Offpath's Redis, for Celery's events and remote control."""
 
 from urllib.parse import parse_qs, quote, urlsplit
 
@@ -6,7 +6,7 @@ from kombu import Connection
 
 from offpath.store.connection import tls_options
 
-# Not Celery's defaults, so that another app on the same database hears none of our commands or events, nor we its.
+# Not Celery's defaults, so that our commands and events stay separate from another app's on the same database.
 CONTROL_EXCHANGE = "offpath"
 EVENT_EXCHANGE = "offpath.celeryev"
 

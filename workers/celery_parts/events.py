@@ -26,7 +26,7 @@ Event = dict[str, Any]
 
 
 class TaskEvents:
-    """Sent in bundles by a thread. They are only for show, so any that Redis cannot take are dropped."""
+    """Sent in bundles by a thread. They are only for monitoring, so any that Redis cannot take are dropped."""
 
     def __init__(self, redis_url: str, hostname: str) -> None:
         self.clock = LamportClock()

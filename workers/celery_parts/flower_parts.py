@@ -22,7 +22,7 @@ log = logging.getLogger("offpath.flower")
 
 
 class EventReader(Events):  # type: ignore[misc]
-    """Events that nobody listens to are gone, so it does not back off as Flower's own does."""
+    """Reconnects without Flower's usual backoff, since events sent while nobody listens are lost."""
 
     def run(self) -> None:
         listening = True
@@ -68,7 +68,7 @@ class _WorkerPage(WorkerView):  # type: ignore[misc]
 
 
 class _Metrics(Metrics):  # type: ignore[misc]
-    get = web.authenticated(Metrics.get)  # They name the tools.
+    get = web.authenticated(Metrics.get)  # Needs a login, since the metrics name the tools.
 
 
 class _Revoke(TaskRevoke):  # type: ignore[misc]

@@ -64,7 +64,7 @@ class Node:
             time.sleep(RECONNECT_PAUSE)  # No backoff: a revoke sent meanwhile is lost.
 
     def _wait_for_room(self) -> None:
-        """Asking the store also has it log that Redis is full."""
+        """Reading the memory level also logs that Redis is full."""
         while asyncio.run_coroutine_threadsafe(self._worker.store.memory(), self._loop).result().level == "full":
             time.sleep(1)
 
@@ -78,7 +78,7 @@ class Node:
         self._hear()
         self._announce("worker-online")
         while (silence := time.monotonic() - self._last_heard) < MAX_SILENCE:
-            if silence > MAX_SILENCE / 2:  # A subscription that the network dropped is as silent as an idle one.
+            if silence > MAX_SILENCE / 2:  # Ping ourselves, to tell a dropped subscription from an idle one.
                 Producer(channel, mailbox.exchange).publish({"method": "ping", "destination": [self._worker.id]})
             next_beat = time.monotonic() + HEARTBEAT_PERIOD
             with suppress(TimeoutError):
@@ -161,7 +161,7 @@ class Node:
 
 class _PidboxNode(pidbox.Node):  # type: ignore[misc]
     def reply(self, data: object, exchange: str, routing_key: str, ticket: str, **_: object) -> None:
-        """kombu's own retries on a new connection, which would silently end the subscription."""
+        """Replaces kombu's `reply`, which retries on a new connection and so would silently end the subscription."""
         headers = {"ticket": ticket, "clock": self.mailbox.clock.forward()}
         Producer(self.channel, Exchange(exchange, "direct")).publish(data, routing_key, headers=headers)
 

@@ -12,7 +12,7 @@ class _Loader(BaseLoader):  # type: ignore[misc]
 
 
 class OwnApp(Celery):  # type: ignore[misc]
-    """The CELERY_* variables are meant for the user's app. They win over any setting, but not over overrides."""
+    """Ignores the user's CELERY_* variables. They win over any setting, so this overrides attributes instead."""
 
     backend_cls = "disabled"
 

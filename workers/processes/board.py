@@ -28,7 +28,7 @@ class Board:
         self.descriptor = _new_file() if descriptor is None else descriptor
         self._memory = mmap.mmap(self.descriptor, _SIZE)
         self._words = memoryview(self._memory).cast("Q")
-        self._fence = threading.Lock()  # Taking it again keeps the processor from reading before it has written.
+        self._fence = threading.Lock()  # A memory barrier: stops the CPU from moving the read before the write.
 
     def close(self) -> None:
         self._words.release()
@@ -63,7 +63,7 @@ class Board:
 
     @property
     def thread_beats(self) -> int:
-        """These go on while only the event loop is blocked, and stop while the GIL is held."""
+        """These continue while the event loop is blocked, and stop only if other code holds the GIL."""
         return self._words[_THREAD_BEAT]
 
     @property

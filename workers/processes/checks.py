@@ -1,4 +1,4 @@
-"""The checks that run users' code, as a tool process makes them."""
+"""The checks that run users' code, inside a tool process. workers/checks.py is the worker's side."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -36,7 +36,7 @@ class Checks:
     async def before_run(self, task: Run, ctx: Context) -> tuple[dict[str, Any], Outcome | Decision | None]:
         """Returns the validated arguments, and what happens instead if the tool may not run now.
 
-        The call may have been planned before a deploy, so the code that is about to run has the last word.
+        The call may have been planned before a deploy, so it is checked again against the code that is about to run.
         """
         tool, arguments = self._tool(task.name), jsontext.loads(task.arguments)
         if task.repeat and not tool.options.idempotent:
@@ -69,7 +69,7 @@ class Checks:
 
 
 def _check_approval(tool: Tool, task: Run, arguments: Any) -> None:
-    """It is not asked for a second time, since a repeat of the first approval would answer that unseen."""
+    """Rejects an outdated approval. Asking again is unsafe: a retry of the first approval would approve it unseen."""
     if task.approved_by == "user" and tool.options.approval and tool.options.approver != "user":
         change = "now needs an operator's approval"
     elif task.defaults_shown and not tool.runs_as_shown(arguments):
@@ -80,5 +80,5 @@ def _check_approval(tool: Tool, task: Run, arguments: Any) -> None:
 
 
 async def _off_loop(tool: Tool, check: Callable[[], T]) -> T:
-    """Users' code may block. Offpath's own is quicker than a thread."""
+    """Users' checks may block, so they run in a thread. Offpath's own cost less than a thread would."""
     return await check_threads.run(check) if tool.has_checks else check()

@@ -49,13 +49,13 @@ from .messages import (
 from .progress import ProgressThrottle
 
 BEAT_PERIOD = 0.05
-STEPS_PER_BEAT = 100  # Thousands of calls that wake at once keep the loop from its timers, but none of them blocks it.
+STEPS_PER_BEAT = 100  # Thousands of calls waking at once delay the beat timer, and must not look like a stall.
 EXIT_SECONDS = 3
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class _Replies:
-    """Each is written at once, from any thread, so that no stall or crash can hold back a finished call's result."""
+    """Writes each reply at once, from any thread, so that no stall or crash can hold back a finished call's result."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -96,13 +96,13 @@ class _Server:
         self._steps = itertools.count(1)
 
     async def serve(self, requests: socket.socket) -> None:
-        """Until the worker closes its end."""
+        """Serves requests until the worker closes its end of the socket."""
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self._beat_from_thread, name="offpath-beat", daemon=True).start()
         with self._tasks.worker_process():
             async with self._runner:
                 prepare_to_serve()
-                await asyncio.sleep(0)  # A task of a lifespan may begin by blocking, which is part of the start.
+                await asyncio.sleep(0)  # A lifespan's task may block at first. Count that as start-up.
                 self._replies.send(Opened())
                 _, receiver = await self._loop.create_connection(lambda: Receiver(self._on_message), sock=requests)
                 await receiver.closed.wait()
@@ -115,7 +115,7 @@ class _Server:
         elif job := self._jobs.get(message.slot):
             job.timed_out = message.timed_out
             job.ctx.mark_cancelled()
-            self._loop.call_soon(job.task.cancel)  # After its first step, or it would end without a reply.
+            self._loop.call_soon(job.task.cancel)  # Let the task start first, or it would end without a reply.
 
     def _start(self, request: Request) -> None:
         slot, task = request.slot, request.task
@@ -195,7 +195,7 @@ class _Server:
 
     @types.coroutine
     def _shown_on_board(self, slot: int, coroutine: Coroutine[Any, Any, object]) -> Generator[Any, Any, object]:
-        """Names the request for as long as it holds the loop, so that the worker knows which one blocks it."""
+        """Marks the request on the board while its code runs, so that the worker knows which one blocks the loop."""
         sent, error = None, None
         while True:
             if next(self._steps) % STEPS_PER_BEAT == 0:
@@ -213,7 +213,7 @@ class _Server:
                 sent, error = None, thrown
 
 
-def _leave_stopping_to_the_worker() -> None:
+def _ignore_stop_signals() -> None:
     """systemd and `pkill` signal every process at once, which would cut running calls short."""
     before = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
 
@@ -222,7 +222,7 @@ def _leave_stopping_to_the_worker() -> None:
             signal.signal(number, handler)
         unblock()
 
-    # A signal to a new fork waits until it has the usual handlers, or leaving a multiprocessing pool would hang.
+    # Block the signals in a new fork until its usual handlers are back, or closing a multiprocessing pool would hang.
     block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, STOP_SIGNALS)
     unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, STOP_SIGNALS)
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
@@ -234,14 +234,14 @@ def _run(serving: Coroutine[Any, Any, None]) -> None:
     loop.set_exception_handler(log_loop_error)
     task = loop.create_task(serving)
     while not task.done():
-        # Raised in a task that a tool started, these two leave the loop. They must fail only that call.
+        # If a task that a tool started raises one of these, it stops the loop. It must fail only that call.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_until_complete(task)
     task.result()
 
 
 def main() -> None:
-    _leave_stopping_to_the_worker()
+    _ignore_stop_signals()
     descriptors = [int(argument) for argument in sys.argv[1:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

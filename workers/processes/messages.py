@@ -59,7 +59,7 @@ class Screen(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Make one attempt. The answer is an `Outcome`, or a `Decision` if the tool has come to need approval."""
+    """Make one attempt. The answer is an `Outcome`, or a `Decision` if the tool now needs approval."""
 
     name: str
     arguments: str
@@ -144,7 +144,7 @@ class Receiver(asyncio.Protocol):
 
 
 class Sender(asyncio.Protocol):
-    """Messages of one turn of the loop go out in one write."""
+    """Messages from one iteration of the event loop go out in one write."""
 
     def __init__(self) -> None:
         self._transport: Any = None

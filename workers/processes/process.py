@@ -16,13 +16,13 @@ from .spawning import Subprocess
 
 log = logging.getLogger("offpath.tools")
 
-# Stalls are counted in the worker's own ticks, so that a pause of the whole machine is none.
+# Stalls are counted in the worker's own ticks, so that a pause of the whole machine does not count as one.
 TICK_SECONDS = 0.1
 STALLED_AFTER_TICKS = 7
 RETIRED_AFTER_TICKS = 50
 START_SECONDS = 5  # A call that finds no process in this time goes back to the store, well before its deadline there.
 HUNG_AFTER_SECONDS = 5
-CHECKS = "(checks)"  # Stands for a tool's name where hooks, validators or rules are to blame.
+CHECKS = "(checks)"  # Used in place of a tool's name when hooks, validators or rules are to blame.
 
 Fault = Literal["stalled", "crashed", "hung"]
 
@@ -31,7 +31,7 @@ Fault = Literal["stalled", "crashed", "hung"]
 class NotStarted(Exception):
     """The tool's code has not started here, and never will."""
 
-    cause: Literal["moved", "busy", "broken"]  # Another process may take it; none can now; or none can start.
+    cause: Literal["moved", "busy", "broken"]  # Try another process; all are busy; or none can start.
     detail: str = ""
 
 
@@ -80,14 +80,14 @@ class ToolProcess:
         self.isolated = False
         self.ready = False
         self.stalled = False
-        self.retired = False  # It gets no more work, and ends with the last that it has.
+        self.retired = False  # It gets no more work, and ends when its current work does.
         self.start_fault: str | None = None
         self.opened = asyncio.Event()  # It is ready, or never will be.
         self.idle_since = time.monotonic()
         self._loop = asyncio.get_running_loop()
         self._on_fault = on_fault
         self._awaited: dict[int, Assignment] = {}
-        self._unanswered = 0  # Counts those that nobody awaits any longer, too.
+        self._unanswered = 0  # Includes requests that nobody awaits any longer.
         self._free_slots: list[int] = []
         self._watching = False
         self._signs_of_life = self._missed_ticks = self._thread_beats = 0
@@ -114,15 +114,15 @@ class ToolProcess:
         self._unanswered += 1
         self._board.clear(slot)
         assignment.process, assignment.slot, assignment.answer = self, slot, self._loop.create_future()
-        patience = assignment.timeout if self.ready or assignment.name == CHECKS else START_SECONDS
-        assignment.timer = self._loop.call_later(patience, self._time_out, assignment)
+        seconds = assignment.timeout if self.ready or assignment.name == CHECKS else START_SECONDS
+        assignment.timer = self._loop.call_later(seconds, self._time_out, assignment)
         self._awaited[slot] = assignment
         self.subprocess.send(Request(slot, assignment.task, dict(log_ids.get()), assignment.traceparent))
-        self._keep_watch()
+        self._watch_for_stalls()
         return assignment.answer
 
     def cancel(self, assignment: Assignment) -> None:
-        """A thread that takes no notice keeps its slot until its timeout."""
+        """A thread that ignores the cancellation keeps its slot until its timeout."""
         self.subprocess.send(Cancel(assignment.slot, assignment.timed_out))
         if self._board.withdraw(assignment.slot) is not Stage.STARTED:
             self._settle(assignment, NotStarted("busy"))
@@ -172,7 +172,7 @@ class ToolProcess:
         self.opened.set()
         for assignment in self._awaited.values():
             self._set_timer(assignment, assignment.timeout, self._time_out)
-        self._keep_watch()
+        self._watch_for_stalls()
 
     # Timeouts
 
@@ -205,7 +205,7 @@ class ToolProcess:
 
     # Stalls
 
-    def _keep_watch(self) -> None:
+    def _watch_for_stalls(self) -> None:
         if self.ready and not self.isolated and not self._watching:
             self._watching, self._missed_ticks = True, 0
             # A stall must not be logged with the ids of the call that happened to begin the watch.
@@ -243,7 +243,7 @@ class ToolProcess:
                 self._settle(assignment, NotStarted("moved"))
 
     def _on_long_stall(self) -> None:
-        """Calls that cannot run again stay, in the hope that it passes."""
+        """Moves out the calls that can run again. The others stay, in case the stall ends."""
         for assignment in list(self._awaited.values()):
             if assignment.repeatable and self._suspects != {assignment.name}:
                 self._board.withdraw(assignment.slot)
@@ -252,9 +252,9 @@ class ToolProcess:
         self.retire()
 
     def _find_suspects(self, loop_only: bool = False, thread: int | None = None) -> set[Assignment]:
-        """Any code that could have been running, less what is known to be blameless.
+        """The requests whose code could have been running, except those known not to be the cause.
 
-        What has the loop is not always the cause: a thread may have taken the GIL from it in mid-step.
+        The request on the event loop is not always the cause: a thread may have taken the GIL from it.
         """
         board = self._board
         entered = {each for each in self._awaited.values() if board.stage(each.slot) is not Stage.SENT}
