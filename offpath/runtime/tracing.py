@@ -38,7 +38,7 @@ class Tracer:
             try:
                 yield span
             except BaseException as error:
-                self.mark_failed(span, type(error).__name__)
+                self.mark_failed(span, getattr(error, "code", type(error).__name__))
                 raise
 
     @contextmanager

@@ -16,6 +16,11 @@ def inbox_key(worker: str) -> str:
     return f"offpath:inbox:{worker}"
 
 
+def ready_key(queue: str) -> str:
+    """The sorted set of a queue's unclaimed work."""
+    return f"offpath:ready:{queue}"
+
+
 class ListReader:
     def __init__(self, url: str, *keys: str) -> None:
         self._connection = Connection(url)

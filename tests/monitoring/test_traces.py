@@ -24,8 +24,10 @@ def test_one_trace_runs_from_the_post_to_the_webhook(start_cluster, receiver):
         turn = cluster.api.run_turn(cluster.script(calls, Say("PRIVATE"))[0], webhook_url=receiver.url, headers=headers)
         cluster.api.read(turn["links"]["self"])
         wait_until(lambda: len(spans_in(collector)) >= 6, "the spans")
+        assert cluster.api.post("/v1/turns", json={"message": " "}).status_code == 422
+        *spans, refused = wait_until(lambda: len(found := spans_in(collector)) == 7 and found, "the refusal's span")
 
-    spans = spans_in(collector)
+    assert attributes(refused)["error.type"] == "invalid_request"
     by_name = {span.name: span for span in spans}
     assert sorted(span.name for span in spans) == [
         "execute_tool echo",

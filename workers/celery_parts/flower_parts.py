@@ -17,6 +17,7 @@ from redis.asyncio import Redis
 from tornado import web
 
 from offpath.store.connection import RECONNECT_PAUSE, tls_options, without_password
+from offpath.store.lists import ready_key
 
 log = logging.getLogger("offpath.flower")
 
@@ -44,7 +45,7 @@ async def _queue_lengths(page: BaseHandler) -> list[dict[str, object]]:
     url = page.settings["redis_url"]
     async with Redis.from_url(url, socket_timeout=2, **tls_options(url)) as redis:
         names = page.get_active_queue_names()
-        return [{"name": name, "messages": await redis.zcard(f"offpath:ready:{name}")} for name in names]
+        return [{"name": name, "messages": await redis.zcard(ready_key(name))} for name in names]
 
 
 class _BrokerPage(BaseHandler):  # type: ignore[misc]
