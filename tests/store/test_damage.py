@@ -4,6 +4,7 @@ import itertools
 import json
 from contextlib import suppress
 
+import msgpack
 import pytest
 
 from offpath.store import channel
@@ -121,9 +122,13 @@ def test_entries_that_a_conversation_never_counted_do_not_reach_the_model(store)
     ]
 
 
-def test_a_damaged_turn_is_set_aside_and_those_behind_it_are_claimed(unlimited):
+@pytest.mark.parametrize("has_a_place_in_line", [True, False])
+def test_a_damaged_turn_is_set_aside_and_those_behind_it_are_claimed(unlimited, has_a_place_in_line):
     damaged, healthy = unlimited.accept(TENANT, "chat"), unlimited.accept(TENANT)
     unlimited.redis.delete(f"offpath:conversation:{TENANT}:chat")
+    if not has_a_place_in_line:
+        state = unlimited.redis.execute_command("HGET", f"offpath:{damaged}", "state", NEVER_DECODE=True)
+        unlimited.redis.hset(f"offpath:{damaged}", "state", msgpack.packb(msgpack.unpackb(state) | {"listed": None}))
 
     with pytest.raises(StoreFault):
         unlimited.claim("worker", "steps", 1)

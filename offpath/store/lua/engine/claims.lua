@@ -80,10 +80,12 @@ local function named_by(request)
     local record = not seen[id] and records.load(id) or nil
     seen[id] = true
     if queues.is_ready(record, request.queue) then
+      transaction.on_failure(set_aside, id)
       queues.adopt(record, rank)
       named[#named + 1] = record
     end
   end
+  transaction.on_failure(nil)
   return named
 end
 
