@@ -13,6 +13,7 @@ from offpath.store.library import library
 
 from .driver import FAR, QUEUES, TENANT, answered, requested
 from .libraries import altered_library
+from .machine import ERROR
 
 STATUSES = {
     "turn": ["looking_it_up", "needs_input", "completed", "failed", "cancelled"],
@@ -146,3 +147,17 @@ def test_timers_that_keep_failing_are_put_off_and_hide_no_other(store):
         pass
 
     assert (store.read_turns("chat")[0]["status"], faults(store), len(store.timers())) == ("failed", 150, 150)
+
+
+def test_a_parked_turn_keeps_its_request_and_not_an_entry_that_was_never_counted(store):
+    store.accept(TENANT, "chat")
+    outcome = requested(1)
+    outcome["calls"] = [outcome["calls"][0] | {"status": "needs_approval", "wait": FAR}]
+    store.finish(*store.claim("worker", "steps", 1), outcome)
+    store.redis.rpush(f"offpath:history:conversation:{TENANT}:chat", '{"role":"results","results":[]}')
+    store.accept(TENANT, "chat")
+    store.finish(*store.claim("worker", "steps", 1), answered())
+    ask(store, "deny", tenant=TENANT, id=store.read_turns("chat")[0]["calls"][0]["id"], fingerprint="f", error=ERROR)
+
+    [step] = store.claim("worker", "steps", 1)
+    assert [json.loads(entry)["role"] for entry in step["history"][-3:]] == ["note", "model", "results"]

@@ -57,7 +57,7 @@ function history.append(conversation, entry)
 end
 
 function history.last(conversation)
-  return db.read('LINDEX', list_of(conversation), -1)
+  return db.read('LINDEX', list_of(conversation), conversation.length - 1)
 end
 
 -- From position `first`, up to `past_last` or else the end.
