@@ -36,6 +36,7 @@ WITHOUT_ROLLBACK = altered_library(
       db.flushing = true notify('flush') db.flushing = false
       return result"""),
     ("engine/transaction.lua", "if remedy and not ok", "if false"),
+    ("main.lua", "if not ok and name", "if false and name"),
 )  # fmt: skip
 
 
@@ -161,3 +162,13 @@ def test_a_parked_turn_keeps_its_request_and_not_an_entry_that_was_never_counted
 
     [step] = store.claim("worker", "steps", 1)
     assert [json.loads(entry)["role"] for entry in step["history"][-3:]] == ["note", "model", "results"]
+
+
+def test_a_result_is_kept_when_the_work_that_it_lets_through_is_damaged(store):
+    store.accept(TENANT, "healthy")
+    [step] = store.claim("worker", "steps", 1)
+    store.accept(TENANT, "damaged")
+    store.redis.delete(f"offpath:conversation:{TENANT}:damaged")
+
+    assert store.finish(step, answered(), room={"steps": {"slots": 1}}) == []
+    assert (store.read_turns("healthy")[0]["status"], faults(store)) == ("completed", 1)

@@ -93,6 +93,13 @@ local operations = {
   settle_secret_owner = secret_owner.settle,
 }
 
+-- The fault may lie in the work that followed, which must not cost the result. The request is unpacked again, since
+-- the first attempt has changed it.
+local function finish_alone(packed, fault)
+  local ok = transaction.run(work.finish, cmsgpack.unpack(packed)[2])
+  return ok, ok and {} or fault
+end
+
 -- Each argument is a packed { operation, request }, and the reply is a packed list of { ok, answer }. It ends early
 -- once much has been read, and Python sends the operations left over again.
 return function(_, arguments)
@@ -103,6 +110,9 @@ return function(_, arguments)
   for position, packed in ipairs(arguments) do
     local name, request = unpack(cmsgpack.unpack(packed))
     local ok, answer = transaction.run(operations[name], request)
+    if not ok and name == 'finish_and_claim' then
+      ok, answer = finish_alone(packed, answer)
+    end
     answers[position] = { ok, answer or false }
     if budget.is_spent() then
       break
