@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from contextlib import suppress
 
 import msgpack
@@ -172,3 +173,11 @@ def test_a_result_is_kept_when_the_work_that_it_lets_through_is_damaged(store):
 
     assert store.finish(step, answered(), room={"steps": {"slots": 1}}) == []
     assert (store.read_turns("healthy")[0]["status"], faults(store)) == ("completed", 1)
+
+
+def test_a_turn_that_a_list_leaves_out_is_logged_with_the_place_of_its_fault(store, tmp_path):
+    damaged, healthy = store.accept(TENANT), store.accept(TENANT)
+    store.redis.hdel(f"offpath:{damaged}", "message")
+
+    assert [turn["id"] for turn in listed(store, "turn", ["looking_it_up"])] == [healthy]
+    assert re.search(rf"{damaged} .* at turns/turns.lua:\d+", (tmp_path / "log").read_text())

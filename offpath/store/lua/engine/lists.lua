@@ -59,12 +59,12 @@ end
 
 -- A page's item for a record, as { id, json }. One that is missing or damaged is left out, so the rest can be read.
 function lists.item(id)
-  local ok, text = pcall(function()
+  local ok, text = xpcall(function()
     local record = records.load(id)
     return record and kinds.of(record).render(record)
-  end)
+  end, transaction.describe_fault)
   if not ok then
-    transaction.report(id .. ' is damaged, and was left out of a list')
+    transaction.report(id .. ' is damaged, and was left out of a list: ' .. text)
   elseif text then
     return { id, text }, #text
   end

@@ -42,7 +42,7 @@ local function locate(line)
 end
 
 -- Redis hides the debug library, but `error` can be asked for the place of each level of the stack.
-local function describe_fault(fault)
+function transaction.describe_fault(fault)
   local message = type(fault) == 'table' and fault.err or tostring(fault)
   local frames = {}
   for level = 1, 40 do
@@ -71,7 +71,7 @@ local function apply(change, subject)
     local result = change(subject)
     notify('flush')
     return result
-  end, describe_fault)
+  end, transaction.describe_fault)
   if ok then
     commit()
   else
