@@ -9,7 +9,8 @@ import msgpack
 import pytest
 
 from offpath.store import channel
-from offpath.store.channel import StoreFault
+from offpath.store.batches import Batches, Row
+from offpath.store.channel import Refused, StoreFault
 from offpath.store.library import library
 
 from .driver import FAR, QUEUES, TENANT, answered, requested
@@ -181,3 +182,47 @@ def test_a_turn_that_a_list_leaves_out_is_logged_with_the_place_of_its_fault(sto
 
     assert [turn["id"] for turn in listed(store, "turn", ["looking_it_up"])] == [healthy]
     assert re.search(rf"{damaged} .* at turns/turns.lua:\d+", (tmp_path / "log").read_text())
+
+
+def start_batch(store, batch, rows):
+    batches = Batches(store)
+    store.run(batches.add_rows(TENANT, batch, 0, [Row("tool", b"{}", b"[]")] * rows))
+    new = {"id": batch, "tenant": TENANT, "blobs": {"context": b"{}"}}
+    store.run(batches.accept(new, [{"name": "tool", "queue": "rows", "timeout": FAR}]))
+
+
+def run_rows(store):
+    while running := store.claim("worker", "rows", 100):
+        for call in running:
+            store.finish(call, {"status": "succeeded", "result": b"1"})
+
+
+def test_after_any_half_applied_operation_a_batch_can_be_deleted_and_the_next_runs(store, monkeypatch):
+    monkeypatch.setattr(type(store), "writes", lambda self: 0)
+    for failing_write in itertools.count(1):
+        store.redis.flushall()
+        store.redis.set("writes_left", failing_write)
+        monkeypatch.setattr(channel, "library", lambda: WITHOUT_ROLLBACK)
+        with suppress(StoreFault):
+            start_batch(store, "batch_1", 3)
+            run_rows(store)
+        monkeypatch.setattr(channel, "library", library)
+        if int(store.redis.get("writes_left")) > 0:
+            break
+
+        with suppress(Refused):
+            ask(store, "control_batch", tenant=TENANT, id="batch_1", action="delete", token="delete")
+        start_batch(store, "batch_2", 3)
+        run_rows(store)
+        statuses = [batch["status"] for batch in listed(store, "batch", ["running", "completed", "cancelled"])]
+        assert statuses == ["completed"], failing_write
+    assert failing_write > 50
+
+
+def test_a_batch_whose_line_is_gone_can_be_cancelled(store):
+    start_batch(store, "batch_1", 10)
+    assert store.redis.delete(f"offpath:line:{TENANT}:tool", f"offpath:batch:line:line:{TENANT}:tool") == 2
+
+    ask(store, "control_batch", tenant=TENANT, id="batch_1", action="cancel", token="cancel")
+
+    assert [batch["counts"]["cancelled"] for batch in listed(store, "batch", ["cancelled"])] == [10]

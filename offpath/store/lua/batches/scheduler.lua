@@ -62,11 +62,10 @@ local function may_start_more(batch)
 end
 
 local function move_to_line(batch, id)
-  if batch.line then
-    local line = records.load(batch.line)
-    db.lrem(keys.batch_line .. line.id, batch.id)
-    line.batches = line.batches - 1
-    save(line)
+  local left = batch.line and db.lrem(keys.batch_line .. batch.line, batch.id) and records.load(batch.line)
+  if left then
+    left.batches = left.batches - 1
+    save(left)
   end
   if id then
     local line = records.load(id)
@@ -181,12 +180,14 @@ end
 
 -- The call has started, or been withdrawn. `scheduler.feed` must follow.
 function scheduler.leave_window(call)
-  if call.places then
-    local line = records.load(line_id(call.tenant, call.name))
+  local places = call.places
+  local line = places and records.load(line_id(call.tenant, call.name))
+  call.places = nil
+  if line then -- In a damaged store it may be gone, or have been made again without this call.
     if call.status == 'running' then
       line.starts, line.started = recent_starts(line) + 1, clock.now
     end
-    line.taken, call.places = line.taken - call.places, nil
+    line.taken = math.max(0, line.taken - places)
     save(line)
     to_feed[#to_feed + 1] = line.id
   end

@@ -212,7 +212,7 @@ local function insert_before(key, following, item)
   return following and call('LINSERT', key, 'BEFORE', following, item) or call('RPUSH', key, item)
 end
 
--- From a list whose items all differ.
+-- From a list whose items all differ. Returns whether the item was there.
 function db.lrem(key, item)
   local position = call('LPOS', key, item, 'RANK', -1)
   if position then
@@ -220,6 +220,7 @@ function db.lrem(key, item)
     write('LREM', key, -1, item)
     on_rollback(insert_before, key, following, item)
   end
+  return position ~= false
 end
 
 -- Sets. Both return whether the set changed.
