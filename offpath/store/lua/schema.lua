@@ -3,7 +3,7 @@
 
 local schema = { FORMAT = 1 }
 
--- A name that ends in a colon is a prefix.
+-- A name that ends in a colon is a prefix. "Packed" means MessagePack.
 schema.keys = {
   -- hash: `format`; `secret`, shared by all processes; `first_run`, Redis's run id when the store was new; `heard` and
   -- `steady_since`, when a worker last got through and since when they have; `secret_owner` and `was_keyless`, for
@@ -49,7 +49,7 @@ schema.keys = {
   batch_line = 'offpath:batch:line:', -- list per tenant and tool: the batches whose next row is for that tool
 }
 
--- Keys that always have a time to live. They are in `schema.keys` too.
+-- Keys that always have a time to live. The loop below adds them to `schema.keys`.
 schema.expiring_keys = {
   wake = 'offpath:wake', -- list: tells one worker that a timer is due before the next sweep
   last_claim = 'offpath:last-claim:', -- string per worker and queue: packed answer to its latest claim
@@ -136,7 +136,7 @@ local TURN = {
   'sequence', -- Its place there.
   'phase', -- See turns/lifecycle.lua.
   'status_text',
-  'status_call=spotlight', -- The first call that may still supply the status text.
+  'status_call=spotlight', -- The number of the first call that may still supply the status text.
   'reason', -- Why the step waits for the model.
   'events', -- How many it has.
   'version', -- The id of the last event that changed the record.
@@ -155,7 +155,7 @@ local TURN = {
   'retried', -- those that failed and were tried again,
   'outages', -- those of them that met an outage,
   'losses', -- and those whose worker died.
-  'wait', -- { code, gives_up, working_time }: see turns/waits.lua.
+  'wait', -- { code, gives_up, working_time }: see turns/deadline.lua.
   'text_chunks', -- Pieces of text streamed by the current attempt.
   'calls', -- How many it has. They are numbered from 1.
   'first_call', -- The first of the current step's. Of those:
@@ -298,7 +298,7 @@ local BATCH_BLOBS = {
   'plan:', -- By tool: its CallPlan.
   'cause:', -- By "status code": the first such error.
   'layout', -- The uploaded file's columns.
-  'carried', -- The names of those that are no arguments.
+  'carried', -- The names of the columns that are not arguments.
 }
 
 -- The batches of one tenant whose next row is for one tool: see batches/scheduler.lua.

@@ -1,8 +1,9 @@
 -- A call belongs to an owner: the record that asked for it, and that goes on when it ends. Calls know their owners only
--- through this interface. For a new kind of owner, add its field to CALL in schema.lua, define it here from a module of
--- its own, and load that in main.lua. turns/call_owner.lua and batches/call_owner.lua are the two that exist.
+-- through this interface, in which `?` marks what is optional. docs/store.md has the steps for a new kind of owner, and
+-- turns/call_owner.lua and batches/call_owner.lua are the two that exist.
 --
 --   changed(owner, call, previous_status, error)  The call's status has changed. `error` is that of a failed attempt.
+--                                                 The first comes from within `calls.create`, with no previous status.
 --   describe(owner, payload)                      Adds the owner's ids to what the worker is told of the call.
 --   shows_model?                                  A model reads the results, so they need a `model_view`.
 --   progressed(owner, call)?                      The tool has reported progress.

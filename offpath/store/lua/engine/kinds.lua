@@ -1,4 +1,5 @@
--- How the engine reaches the code for a kind of record, of which it knows nothing else. Each part is optional.
+-- How the engine reaches the code for a kind of record, of which it knows nothing else. Each part is optional,
+-- and within `work` so is each that has a `?`.
 --
 --   render(record)                      Its JSON, for lists and webhooks.
 --   cancel(record)                      For Celery's revoke.
@@ -11,7 +12,7 @@
 --     claimed(record, request)          It is about to run.
 --     payload(record)                   What the worker needs to run it.
 --     finished(record, outcome)         The worker has reported.
---     lost(record, cause)               The worker never will.
+--     lost(record, cause)               The worker will never report.
 --     late(record, outcome)?            A worker has reported after the record went on without it.
 --     runs_once(record)?                Whether it can never be run again.
 --     holds_back(record)?               Whether it must not start yet. If so, the kind starts it later.
