@@ -12,7 +12,7 @@ from typing import Any
 from offpath.runtime.logs import log_ids
 from offpath.store.channel import StoreFault
 from offpath.store.claims import Claim, Claims
-from offpath.store.lists import QueueReader
+from offpath.store.list_readers import QueueReader
 from offpath.store.work import Outcome
 
 from .capacity import Capacity

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from offpath.routing import all_queues
 from offpath.store.channel import StoreFault
-from offpath.store.lists import WAKE, ListReader, inbox_key
+from offpath.store.list_readers import WAKE, ListReader, inbox_key
 
 from .job import Worker
 from .pool import Pool

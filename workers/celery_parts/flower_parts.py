@@ -17,7 +17,7 @@ from redis.asyncio import Redis
 from tornado import web
 
 from offpath.store.connection import RECONNECT_PAUSE, tls_options, without_password
-from offpath.store.lists import ready_key
+from offpath.store.list_readers import ready_key
 
 log = logging.getLogger("offpath.flower")
 
