@@ -58,6 +58,7 @@ def test_stalled_readers_of_any_route_hold_little_and_healthy_ones_get_everythin
             return process.memory_info().rss - before
 
         growth_from(targets[0])  # Uses up the memory that all readers share.
+        growth_from(targets[-1])  # Grows the store connection's buffer to its largest reply, which happens only once.
         assert [target for target in targets if growth_from(target) > 8 * size] == []
     wait_until(lambda: not [file for file in process.open_files() if "deleted" in file.path])
 
