@@ -9,10 +9,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from offpath.net.ports import free_port
 from offpath.settings import Settings
 from offpath.testing import Ask, Say
 from tests.harness import wait_until
+from tests.harness.ports import unused_port
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,7 +58,7 @@ def test_the_example_in_the_readme_runs(start_offpath, tmp_path):
 def test_the_receiver_in_the_docs_takes_a_webhook(cluster, name):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/webhooks.md").read_text(), re.DOTALL)
     (cluster.folder / f"{name}.py").write_text(code)
-    [secret], port = cluster.api.read("/v1/webhook-secret")["secrets"], free_port("127.0.0.1")
+    [secret], port = cluster.api.read("/v1/webhook-secret")["secrets"], unused_port()
     command = [sys.executable, "-m", "uvicorn", f"{name}:app", "--port", str(port)]
     receiver, url = cluster.spawn("receiver", command, {"WEBHOOK_SECRET": secret}), f"http://127.0.0.1:{port}/hook"
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from offpath.net.ports import free_port
 from tests.harness import wait_until
+from tests.harness.ports import unused_port
 from tests.harness.process import Process
 
 needs_postgres = pytest.mark.needs("initdb|pg_createcluster")
@@ -65,14 +65,14 @@ def connect(folder):
 @contextmanager
 def rabbitmq(folder):
     """Yields its URL."""
-    port, mapper_port = free_port("127.0.0.1"), free_port("127.0.0.1")
+    port, mapper_port = unused_port(), unused_port()
     (folder / "plugins").write_text("[].")
     (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{port}\n")
     env = os.environ | {
         "HOME": str(folder),
         "ERL_EPMD_PORT": str(mapper_port),
         "RABBITMQ_NODENAME": "offpath-test@localhost",
-        "RABBITMQ_DIST_PORT": str(free_port("127.0.0.1")),
+        "RABBITMQ_DIST_PORT": str(unused_port()),
         "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
         "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
         "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),

@@ -3,11 +3,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from tests.chaos.checker import held_slots
 from tests.faults.support import outcomes, send_calls
 from tests.harness import wait_until
+from tests.harness.ports import unused_port
 from tests.processes.support import batch_results, run_call, send_batch
 
 from .servers import needs_rabbitmq, rabbitmq
@@ -173,7 +173,7 @@ def test_a_shared_task_sent_by_a_tool_reaches_the_users_own_workers(stack, name,
 
 
 def test_a_broker_that_is_down_fails_the_call_as_not_run(tmp_path):
-    with beside_their_app(tmp_path, f"redis://127.0.0.1:{free_port('127.0.0.1')}") as stack:
+    with beside_their_app(tmp_path, f"redis://127.0.0.1:{unused_port()}") as stack:
         call = run_call(stack, "wait", {"gate": "never"})
 
         assert (call["status"], call["attempts"]) == ("failed", 4)

@@ -12,12 +12,12 @@ import redis
 from kombu.exceptions import OperationalError
 
 from offpath.errors import SetupError
-from offpath.net.ports import free_port
 from offpath.settings import Settings
 from offpath.stack.redis_server import server_command
 from offpath.store import Store
 from offpath.workers.celery_parts.app import make_app
 from tests.harness import wait_until
+from tests.harness.ports import unused_port
 from tests.harness.process import Process
 
 from .servers import use_installed_redis
@@ -75,8 +75,8 @@ def test_a_redis_that_can_lose_writes_gets_a_warning(server, caplog, setting, va
 def test_data_from_a_newer_release_is_refused_and_left_alone(server, role):
     server.hset("offpath:meta", "format", 99)
     env = os.environ | {"OFFPATH_REDIS_URL": server.url, "GEMINI_API_KEY": "unused"}
-    env["OFFPATH_MODEL_BASE_URL"] = f"http://127.0.0.1:{free_port('127.0.0.1')}"
-    port = ["--port", str(free_port("127.0.0.1"))] if role == "api" else []
+    env["OFFPATH_MODEL_BASE_URL"] = f"http://127.0.0.1:{unused_port()}"
+    port = ["--port", str(unused_port())] if role == "api" else []
 
     ended = subprocess.run([sys.executable, "-m", "offpath", role, *port], env=env, capture_output=True, text=True)
 
@@ -97,7 +97,7 @@ def make_certificate(folder):
 @pytest.mark.needs("openssl", "redis-server")
 def test_several_apis_and_workers_share_a_redis_over_verified_tls_with_a_password(start_cluster, tmp_path, monkeypatch):
     use_installed_redis(monkeypatch)  # The packaged server is built without TLS.
-    (key, certificate), port = make_certificate(tmp_path), free_port("127.0.0.1")
+    (key, certificate), port = make_certificate(tmp_path), unused_port()
     options = f"--bind 127.0.0.1 --tls-port {port} --tls-auth-clients no".split()
     options += ["--tls-key-file", key, "--tls-cert-file", certificate]
     options += ["--user", "app", "on", f">{PASSWORD}", "~*", "&*", "+@all", "-@admin"]  # As a hosted service gives.

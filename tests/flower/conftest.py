@@ -3,16 +3,16 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from tests.harness import Api, Cluster, wait_until
+from tests.harness.ports import unused_port
 
 PASSWORD = "sesame-for-redis"
 
 
 class Flower(Api):
     def __init__(self, cluster, **env):
-        port = free_port("127.0.0.1")
+        port = unused_port()
         super().__init__(f"http://127.0.0.1:{port}")
         self.process = cluster.offpath("flower", "--port", port, env=env)
 

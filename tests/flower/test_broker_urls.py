@@ -1,15 +1,15 @@
 import os
 
-from offpath.net.ports import free_port
 from offpath.settings import Settings
 from offpath.stack.redis_server import server_command
 from offpath.workers.celery_parts.app import make_app
+from tests.harness.ports import unused_port
 from tests.harness.process import Process
 
 
 def test_celery_reads_every_form_of_url_that_the_store_does(tmp_path):
     argv, socket_url = server_command(tmp_path)
-    port, login = free_port("127.0.0.1"), "db=3&username=me&password=p%40ss"
+    port, login = unused_port(), "db=3&username=me&password=p%40ss"
     options = f"--port {port} --bind 127.0.0.1 --user default off --user me on >p@ss ~* &* +@all".split()
     server = Process([*argv, *options], os.environ, tmp_path / "redis.log")
     try:

@@ -7,11 +7,11 @@ from pathlib import Path
 import httpx2
 import redis
 
-from offpath.net.ports import free_port
 from offpath.stack.redis_server import server_command
 from offpath.testing import StandIn
 
 from .client import Api
+from .ports import unused_port
 from .process import Process
 from .waiting import wait_until
 
@@ -65,7 +65,7 @@ class Cluster:
 
     def add_api(self, env=None):
         """Returns a client, which has the first key if there are any. Its process is added to `apis`."""
-        port = free_port("127.0.0.1")
+        port = unused_port()
         self.apis.append(self.offpath("api", "--port", port, env=env))
         key = self.env.get("OFFPATH_API_KEYS", "").split(",")[0].partition(":")[2]
         api = self._exits.enter_context(Api(f"http://127.0.0.1:{port}", key))

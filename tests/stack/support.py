@@ -6,8 +6,8 @@ from contextlib import suppress
 import httpx2
 import psutil
 
-from offpath.net.ports import free_port
 from tests.harness import Api, wait_until
+from tests.harness.ports import unused_port
 from tests.harness.process import Process
 
 OFFPATH = [sys.executable, "-m", "offpath"]
@@ -17,10 +17,6 @@ READY = "Offpath is ready."
 def clean_env(**extra):
     outside = ("OFFPATH_", "OTEL_", "GEMINI_", "GOOGLE_", "OPENAI_", "FORCE_COLOR", "TTY_")
     return {name: value for name, value in os.environ.items() if not name.startswith(outside)} | extra
-
-
-def spare_port():
-    return free_port("127.0.0.1")
 
 
 def answers(url):
@@ -63,7 +59,7 @@ class Command(Process):
 
 class Up(Command):
     def __init__(self, folder, *arguments, env=None):
-        port = spare_port()
+        port = unused_port()
         super().__init__(folder, "up", "--port", port, *arguments, env=env)
         self.url = f"http://127.0.0.1:{port}"
         self.api = Api(self.url)

@@ -17,9 +17,10 @@ from offpath.testing import Ask, Say
 from tests.faults.servers import assert_half_is_never_applied, write_as_redis_7_4_and_tear
 from tests.harness import Api, wait_until
 from tests.harness.cluster import WEBHOOK_SECRET
+from tests.harness.ports import unused_port
 from tests.harness.process import Process
 
-from .support import clean_env, spare_port
+from .support import clean_env
 from .test_up import SHOUT
 
 ROOT = Path(__file__).parents[2]
@@ -78,7 +79,7 @@ def test_a_stopping_worker_is_not_killed_and_redis_outlives_it(services):
 def test_the_server_is_sound_and_opens_a_torn_volume_of_redis_7_4(services, tmp_path):
     version = re.fullmatch(r"valkey/valkey:([\d.]+)-alpine", services["redis"]["image"])[1]
     assert tuple(map(int, version.split("."))) >= OLDEST_SOUND_VALKEY
-    port = str(spare_port())
+    port = str(unused_port())
     places = {"6379": port, "/data": str(tmp_path), "valkey-server": server_command(tmp_path)[0][0]}
     argv = [*(places.get(word, word) for word in services["redis"]["command"]), "--bind", "127.0.0.1"]
     url = f"redis://:{FILLED_IN['REDIS_PASSWORD']}@127.0.0.1:{port}"
@@ -93,7 +94,7 @@ def test_the_server_is_sound_and_opens_a_torn_volume_of_redis_7_4(services, tmp_
 def test_the_services_commands_and_health_checks_make_a_working_stack(services, tmp_path, model, name):
     (tmp_path / "shop.py").write_text(SHOUT)
     # All that containers would provide: ports, each other's names, mounts and programs.
-    ports = {port: str(spare_port()) for port in ("6379", "8000", "5555")}
+    ports = {port: str(unused_port()) for port in ("6379", "8000", "5555")}
     places = ports | {"@redis:": "@127.0.0.1:", "'api:": "'127.0.0.1:", "/data": str(tmp_path), "/tools": "."}
     places |= {"valkey-server": server_command(tmp_path)[0][0], "valkey-cli": "redis-cli"}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -2,18 +2,19 @@ import signal
 
 from offpath.testing import Fail, Say
 from tests.harness import Api
+from tests.harness.ports import unused_port
 
-from .support import READY, Command, spare_port
+from .support import READY, Command
 
 
 def start_demo(folder, port, *arguments, env):
-    return Command(folder, "demo", "--port", port, "--flower-port", spare_port(), *arguments, env=env)
+    return Command(folder, "demo", "--port", port, "--flower-port", unused_port(), *arguments, env=env)
 
 
 def test_with_no_key_and_no_redis_on_path_the_demo_runs_a_real_turn_on_a_stand_in(tmp_path):
     # Nothing listens on this socket, so the demo would fail if it used the Redis of a real stack.
     env = {"PATH": str(tmp_path), "OFFPATH_REDIS_URL": f"unix://{tmp_path}/absent"}
-    with start_demo(tmp_path, spare_port(), "--once", env=env) as demo:
+    with start_demo(tmp_path, unused_port(), "--once", env=env) as demo:
         assert demo.wait() == 0, demo.log
 
     assert not demo.left_behind()
@@ -33,7 +34,7 @@ def test_with_no_key_and_no_redis_on_path_the_demo_runs_a_real_turn_on_a_stand_i
 def test_with_a_key_the_demo_asks_that_model_and_stays_up_even_if_the_turn_fails(tmp_path, model):
     model.script("order 4821", Fail(403))
     model.script("hello", Say("Hello."))
-    port = spare_port()
+    port = unused_port()
     env = model.env() | {"OFFPATH_MODEL": "gemini:chosen", "OFFPATH_API_KEYS": "shop:key"}
     with start_demo(tmp_path, port, env=env) as demo, Api(f"http://127.0.0.1:{port}", "key") as api:
         demo.wait_for("offpath chat --vars")

@@ -9,8 +9,9 @@ import pytest
 
 from offpath.testing import Ask, Say
 from tests.harness import wait_until
+from tests.harness.ports import unused_port
 
-from .support import READY, Command, Up, answers, spare_port
+from .support import READY, Command, Up, answers
 
 TOOLS = '''
 from offpath import tool
@@ -27,7 +28,7 @@ SHOUT = TOOLS.format(name="shout", method="upper")
 def up(tmp_path_factory, model):
     folder = tmp_path_factory.mktemp("up")
     (folder / "tools.py").write_text(SHOUT)
-    with Up(folder, "--tools", "tools.py", "--reload", "--flower-port", spare_port(), env=model.env()) as up:
+    with Up(folder, "--tools", "tools.py", "--reload", "--flower-port", unused_port(), env=model.env()) as up:
         up.wait_for(READY)
         assert answers(f"{up.url}/readyz")
         yield up
@@ -74,7 +75,7 @@ def test_a_second_up_on_the_same_data_is_refused(up, model):
 
 
 def test_listen_prints_signed_webhooks_and_refuses_others(up, model, name, tmp_path):
-    port = spare_port()
+    port = unused_port()
     url = f"http://127.0.0.1:{port}/"
     with Command(tmp_path, "listen", "--port", port, env={"OFFPATH_URL": up.url}) as listen:
         listen.wait_for(f'"webhook_url": "{url}"')
