@@ -1,6 +1,8 @@
 """Which modules may import which. Imports inside functions and under TYPE_CHECKING count too."""
 
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from itertools import permutations
@@ -49,3 +51,9 @@ def test_a_package_does_not_import_another(importer, forbidden):
     modules = [module for module in IMPORTS if is_in(module, importer)]
     assert modules
     assert [(module, other) for module in modules for other in IMPORTS[module] if is_in(other, forbidden)] == []
+
+
+def test_a_tool_process_does_not_load_the_store():
+    """Each worker has several, and Redis's client would add 10 MB to each."""
+    code = "import sys, offpath.workers.processes.child; sys.exit('offpath.store' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -2,7 +2,7 @@
 
 import logging
 
-from offpath.store.blobs import read_target
+from offpath.formats.blobs import read_target
 from offpath.store.work import DeliveryClaim, DeliveryOutcome, milliseconds
 from offpath.webhooks.envelopes import ENVELOPES
 from offpath.webhooks.schedule import next_delay

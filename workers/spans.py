@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from offpath.formats.blobs import read_context, read_target
 from offpath.runtime.tracing import Tracer
-from offpath.store.blobs import read_context, read_target
 from offpath.store.work import Outcome, failure_code
 
 from .job import Handler, Job, Worker

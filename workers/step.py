@@ -4,8 +4,8 @@ import asyncio
 from collections import defaultdict
 
 from offpath import jsontext
+from offpath.formats.blobs import read_options
 from offpath.models.base import ModelError, Prompt, Reply
-from offpath.store.blobs import read_options
 from offpath.store.steps import StepClaim, StepOutcome
 from offpath.store.work import Work
 from offpath.toolkit.definitions.schema_tools import QUICK_SCHEMA_BYTES

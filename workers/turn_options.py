@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from offpath.formats.blobs import read_options
 from offpath.models.base import Declaration
-from offpath.store.blobs import read_options
 from offpath.toolkit import ClientTool, Tool, client_tool
 
 from .job import Worker

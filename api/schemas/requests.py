@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field
 
 from offpath import jsontext
 from offpath.formats import history
-from offpath.store.blobs import ClientToolDeclaration
+from offpath.formats.blobs import ClientToolDeclaration
 
 MAX_SMALL_OBJECT_BYTES = 64 * 1024
 MAX_PARTS = 100

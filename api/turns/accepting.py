@@ -3,8 +3,8 @@
 from fastapi import Request
 
 from offpath import jsontext
+from offpath.formats.blobs import Envelope
 from offpath.ids import fingerprint
-from offpath.store.blobs import Envelope
 from offpath.turns.spec import Framing, OptionsSpec, TurnSpec
 
 from ..http.idempotency import idempotency_key

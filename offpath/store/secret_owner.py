@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from offpath.formats.blobs import BareUse
 from offpath.settings import KEYLESS_TENANT, Settings
-from offpath.store.blobs import BareUse
 from offpath.store.channel import Channel
 
 

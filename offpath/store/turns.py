@@ -52,7 +52,7 @@ class Bounds(TypedDict):
 
 
 class TurnBlobs(TypedDict):
-    """JSON. blobs.py has the types."""
+    """JSON. formats/blobs.py has the types."""
 
     options: bytes
     context: bytes

@@ -4,9 +4,9 @@ import asyncio
 
 from offpath import jsontext
 from offpath.errors import InvalidRequest
+from offpath.formats.blobs import TurnOptions
 from offpath.ids import digest, new_id
 from offpath.settings import Settings
-from offpath.store.blobs import TurnOptions
 from offpath.store.turns import Bounds, NewTurn, TurnBlobs, new_entry
 from offpath.store.work import milliseconds
 from offpath.toolkit import Toolbox, client_tool

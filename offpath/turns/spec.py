@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from offpath.formats.blobs import ClientToolDeclaration, Envelope
 from offpath.formats.history import Entry
 from offpath.store.attempts import StoredAttempt
-from offpath.store.blobs import ClientToolDeclaration, Envelope
 from offpath.turns.messages import Content
 
 

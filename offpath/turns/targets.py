@@ -6,9 +6,9 @@ from typing import Any
 
 from offpath import jsontext
 from offpath.errors import InvalidRequest
+from offpath.formats.blobs import Envelope, ToolContext, WebhookTarget
 from offpath.runtime.tracing import Tracer
 from offpath.settings import Settings
-from offpath.store.blobs import Envelope, ToolContext, WebhookTarget
 from offpath.store.secret_owner import SecretOwner
 from offpath.store.turns import Webhook
 from offpath.store.work import milliseconds

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from offpath import jsontext
+from offpath.formats.blobs import Envelope, WebhookTarget
 from offpath.formats.responses import client_calls, last_status, response_id
 from offpath.links import Links
-from offpath.store.blobs import Envelope, WebhookTarget
 from offpath.store.work import DeliveryClaim
 
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from offpath.formats.blobs import BareUse
     from offpath.settings import Settings
-    from offpath.store.blobs import BareUse
 
 _PREFIX = "whsec_"
 

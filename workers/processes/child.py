@@ -17,11 +17,11 @@ from typing import Any
 import uvloop
 
 from offpath.errors import SetupError
+from offpath.formats.blobs import read_context
 from offpath.runtime.logs import log_ids, log_loop_error, set_up_logging
 from offpath.runtime.process import prepare_to_serve
 from offpath.runtime.tracing import Tracer, open_tracer
 from offpath.settings import Settings
-from offpath.store.blobs import read_context
 from offpath.toolkit import Context, Rejected, Runner, Toolbox, load_toolbox
 from offpath.toolkit.results.outcome import internal_failure, log_fault
 from offpath.toolkit.running.runner import STOPPED, Attempt, Ending

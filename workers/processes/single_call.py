@@ -4,8 +4,8 @@ from typing import Any
 
 from offpath import jsontext
 from offpath.errors import SetupError
+from offpath.formats.blobs import ToolContext
 from offpath.settings import Settings
-from offpath.store.blobs import ToolContext
 from offpath.toolkit import Context, Outcome, Tool, Toolbox
 from offpath.toolkit.results.outcome import failure
 

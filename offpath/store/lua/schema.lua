@@ -126,8 +126,8 @@ local SUBMISSION = {
   'context_bytes', -- The size of its `context`.
 }
 local SUBMISSION_BLOBS = {
-  'context', -- ToolContext in blobs.py.
-  'target', -- WebhookTarget in blobs.py.
+  'context', -- ToolContext in formats/blobs.py.
+  'target', -- WebhookTarget in formats/blobs.py.
   'metadata',
 }
 
@@ -171,7 +171,7 @@ local TURN = {
 local TURN_BLOBS = {
   'message', -- Its text, as a JSON string.
   'entry:', -- By number: a history entry, until the turn becomes active.
-  'options', -- TurnOptions in blobs.py.
+  'options', -- TurnOptions in formats/blobs.py.
   'answer',
   'error',
   'last_error', -- Of the latest outage.
